@@ -31,7 +31,8 @@ include(cmake/linker.cmake)
 include(cmake/llvm.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  src/bellows/ir/*.cpp src/bellows/passes/*.cpp src/bellows/runtime/*.cpp src/bellows/backends/*.cpp)
+  src/bellows/support/*.cpp src/bellows/ir/*.cpp src/bellows/passes/*.cpp
+  src/bellows/runtime/*.cpp src/bellows/loops/*.cpp src/bellows/backends/*.cpp)
 add_library(bellows_core STATIC ${core_sources})
 target_include_directories(bellows_core PUBLIC src)
 target_link_libraries(bellows_core PUBLIC bellows_llvm ${CMAKE_DL_LIBS})

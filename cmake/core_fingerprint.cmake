@@ -1,5 +1,6 @@
 # Defines build_fingerprint(), which keeps one build from running another's cached code.
-file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS src/bellows/backends/* src/bellows/ir/*)
+file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS
+  src/bellows/backends/* src/bellows/ir/* src/bellows/loops/*)
 set(fingerprint_source ${PROJECT_BINARY_DIR}/fingerprint.cpp)
 add_custom_command(
   OUTPUT ${fingerprint_source}

@@ -7,7 +7,7 @@ execute_process(
 
 set(pjrt_dir ${PROJECT_SOURCE_DIR}/src/bellows/backends/pjrt)
 file(GLOB pjrt_device_sources CONFIGURE_DEPENDS ${pjrt_dir}/device/*.cpp)
-file(GLOB pjrt_test_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/core/pjrt/*.cpp)
+file(GLOB pjrt_test_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/core/backends/pjrt/*.cpp)
 if(pjrt_package)
   set_source_files_properties(${pjrt_device_sources} PROPERTIES
     COMPILE_OPTIONS "-isystem;${pjrt_package}/include")

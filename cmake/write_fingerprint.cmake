@@ -5,7 +5,7 @@ foreach(file IN LISTS FILES)
   string(APPEND hashes ${hash})
 endforeach()
 string(SHA256 hash "${hashes}")
-file(WRITE "${OUTPUT}" "#include \"bellows/runtime/fingerprint.h\"
+file(WRITE "${OUTPUT}" "#include \"bellows/support/fingerprint.h\"
 
 std::string_view bellows::build_fingerprint() { return \"${VERSION}+${hash}\"; }
 ")

@@ -10,7 +10,7 @@ import time
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from torch_bellows import _C
-from torch_bellows._events import Event, Log
+from torch_bellows._report.events import Event, Log
 
 _KEPT_SAMPLES = 1024
 _PERCENTILES = (1, 5, 10, 20, 50, 80, 90, 95, 99)

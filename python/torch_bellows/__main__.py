@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 import torch_bellows
-from torch_bellows import _C, _build_info, _explain, _pjrt, _startup
+from torch_bellows import _C, _build_info, _pjrt, _startup
+from torch_bellows._report import explain as _explain
 
 _FEATURES = ("avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
 

@@ -33,15 +33,8 @@ def plugin() -> str:
 
 def register() -> None:
     _check_build()
-    from torch_bellows import (
-        _C,
-        _checkpoints,
-        _device_module,
-        _hub_kernels,
-        _jagged,
-        _numbers,
-        _printing,
-    )
+    from torch_bellows import _C, _device_module, _jagged, _numbers
+    from torch_bellows._patches import checkpoints, hub_kernels, printing
 
     _C.check_options()
     library = plugin()
@@ -51,11 +44,11 @@ def register() -> None:
     torch._register_device_module(name, _device_module)
     _add_methods(name)
     _let_gloo_serve(name)
-    _hub_kernels.install(name)
+    hub_kernels.install(name)
     _jagged.install(name)
     _numbers.install()
-    _printing.install()
-    _checkpoints.install(name)
+    printing.install()
+    checkpoints.install(name)
     _end_steps_at_optimizers()
     # A plugin must not be at work while the process unloads it.
     atexit.register(_C.wait)

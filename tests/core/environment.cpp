@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "bellows/runtime/options.h"
+#include "bellows/support/options.h"
 
 namespace bellows {
 namespace {

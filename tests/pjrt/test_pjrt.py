@@ -56,11 +56,11 @@ def assert_raised(result, message):
 def test_on_the_device(python):
     selection = [
         HERE / "on_device.py",
-        "tests/test_stay_lazy.py",
-        "tests/test_jagged.py::test_attention_keeps_a_special_value_in_its_sequence",
-        "tests/test_sequences.py::test_new_lengths_plan_nothing[lstm]",
-        "tests/test_sequences.py::test_over_a_count_of_sequences_or_of_steps",
-        "tests/test_programs.py::test_results_are_eagers",
+        "tests/device/test_stay_lazy.py",
+        "tests/ops/test_jagged.py::test_attention_keeps_a_special_value_in_its_sequence",
+        "tests/ops/test_sequences.py::test_new_lengths_plan_nothing[lstm]",
+        "tests/ops/test_sequences.py::test_over_a_count_of_sequences_or_of_steps",
+        "tests/programs/test_programs.py::test_results_are_eagers",
     ]
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", *selection)
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bellows/ir/containers.h"
 #include "bellows/ir/prim.h"
+#include "bellows/support/containers.h"
 
 namespace bellows {
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <numeric>
 
-#include "bellows/ir/verify.h"
-#include "bellows/runtime/options.h"
+#include "bellows/ir/program/verify.h"
+#include "bellows/support/options.h"
 
 namespace bellows {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "bellows/ir/program.h"
+#include "bellows/ir/program/program.h"
 
 namespace bellows {
 

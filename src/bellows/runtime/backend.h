@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "bellows/ir/program.h"
+#include "bellows/ir/program/program.h"
 #include "bellows/runtime/buffer.h"
 
 namespace bellows {

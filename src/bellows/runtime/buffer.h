@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "bellows/ir/node.h"
-#include "bellows/runtime/memory.h"
+#include "bellows/ir/graph/node.h"
+#include "bellows/support/memory/memory.h"
 
 namespace bellows {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <utility>
 
-#include "bellows/runtime/graph_lock.h"
+#include "bellows/ir/graph/graph_lock.h"
 
 namespace bellows {
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "bellows/passes/simplify.h"
-#include "bellows/runtime/linearize.h"
+#include "bellows/runtime/execution/linearize.h"
 
 namespace bellows {
 namespace {

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
-#include "bellows/ir/expression.h"
-#include "bellows/ir/verify.h"
+#include "bellows/ir/graph/expression.h"
+#include "bellows/ir/program/verify.h"
 #include "bellows/passes/simplify.h"
-#include "bellows/runtime/linearize.h"
+#include "bellows/runtime/execution/linearize.h"
 
 namespace bellows {
 namespace {

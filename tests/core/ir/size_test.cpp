@@ -1,4 +1,4 @@
-#include "bellows/ir/size.h"
+#include "bellows/ir/size/size.h"
 
 #include <gtest/gtest.h>
 
@@ -6,9 +6,9 @@
 #include <cmath>
 #include <random>
 
-#include "bellows/ir/builder.h"
-#include "bellows/ir/geometry.h"
-#include "bellows/ir/polynomial.h"
+#include "bellows/ir/graph/builder.h"
+#include "bellows/ir/size/geometry.h"
+#include "bellows/ir/size/polynomial.h"
 
 namespace bellows {
 namespace {

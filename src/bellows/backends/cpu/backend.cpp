@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "bellows/backends/cpu/codegen/emit_kernel.h"
-#include "bellows/backends/cpu/codegen/jit.h"
-#include "bellows/backends/cpu/execution.h"
-#include "bellows/backends/cpu/memory_plan.h"
-#include "bellows/backends/cpu/plan_stages.h"
-#include "bellows/backends/cpu/plan_text.h"
-#include "bellows/backends/cpu/schedule.h"
-#include "bellows/backends/cpu/steps.h"
+#include "bellows/backends/cpu/jit/jit.h"
+#include "bellows/backends/cpu/plan/launches.h"
+#include "bellows/backends/cpu/plan/memory_plan.h"
+#include "bellows/backends/cpu/plan/pipelines.h"
+#include "bellows/backends/cpu/plan/plan_stages.h"
+#include "bellows/backends/cpu/plan/plan_text.h"
+#include "bellows/backends/cpu/run/execution.h"
 #include "bellows/passes/simplify.h"
-#include "bellows/runtime/options.h"
+#include "bellows/support/options.h"
 
 namespace bellows::cpu {
 namespace {

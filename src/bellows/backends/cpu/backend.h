@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "bellows/backends/cpu/library.h"
+#include "bellows/backends/cpu/target/library.h"
 #include "bellows/runtime/backend.h"
 
 namespace bellows::cpu {

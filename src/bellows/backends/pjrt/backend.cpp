@@ -1,7 +1,7 @@
 #include "bellows/backends/pjrt/backend.h"
 
-#include "bellows/backends/pjrt/capacity_policy.h"
 #include "bellows/backends/pjrt/emit/module.h"
+#include "bellows/backends/pjrt/padding/capacity_policy.h"
 
 namespace bellows {
 

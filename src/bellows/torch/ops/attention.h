@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "bellows/torch/lowering.h"
+#include "bellows/torch/lowering/lowering.h"
 
 namespace bellows {
 

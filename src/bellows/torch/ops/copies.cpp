@@ -1,9 +1,9 @@
 // Copies within the device, and new tensors shaped after others.
 
-#include "bellows/ir/geometry.h"
+#include "bellows/ir/size/geometry.h"
+#include "bellows/torch/lowering/view_rules.h"
 #include "bellows/torch/ops/factories.h"
 #include "bellows/torch/ops/pointwise.h"
-#include "bellows/torch/view_rules.h"
 
 namespace bellows {
 namespace {

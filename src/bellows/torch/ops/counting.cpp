@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {

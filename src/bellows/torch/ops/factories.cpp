@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/pointwise.h"
 
 namespace bellows {

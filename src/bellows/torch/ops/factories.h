@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bellows/torch/rules.h"
+#include "bellows/torch/lowering/rules.h"
 
 namespace bellows {
 

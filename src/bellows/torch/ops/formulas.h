@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "bellows/ir/expression.h"
+#include "bellows/ir/graph/expression.h"
 
 // Functions of F32 and F64 values that several families of operators share.
 

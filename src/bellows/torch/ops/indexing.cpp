@@ -1,6 +1,6 @@
 // Reads and writes at the positions that one index tensor holds.
 
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {

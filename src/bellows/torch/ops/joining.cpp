@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bellows/ir/geometry.h"
+#include "bellows/ir/size/geometry.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {

@@ -1,4 +1,4 @@
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/formulas.h"
 #include "bellows/torch/ops/pointwise.h"
 #include "bellows/torch/ops/reduction.h"

@@ -1,6 +1,6 @@
 // Operators whose result has as many elements as a mask has true ones.
 
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {

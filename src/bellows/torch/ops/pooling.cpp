@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/windows.h"
 
 namespace bellows {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bellows/ir/node.h"
+#include "bellows/ir/graph/node.h"
 
 namespace bellows {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "bellows/ir/expression.h"
+#include "bellows/ir/graph/expression.h"
 
 namespace bellows {
 

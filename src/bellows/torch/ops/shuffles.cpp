@@ -1,4 +1,4 @@
-#include "bellows/torch/rules.h"
+#include "bellows/torch/lowering/rules.h"
 
 // Operators that trade elements between the channels and the pixels of an image.
 

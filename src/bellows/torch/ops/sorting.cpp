@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "bellows/runtime/selections.h"
+#include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {

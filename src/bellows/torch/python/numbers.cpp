@@ -4,8 +4,8 @@
 #include <torch/csrc/utils/pybind.h>
 #include <torch/csrc/utils/python_symnode.h>
 
-#include "bellows/torch/stray_numbers.h"
-#include "bellows/torch/sym_nodes.h"
+#include "bellows/torch/dispatch/stray_numbers.h"
+#include "bellows/torch/tensor/sym_nodes.h"
 
 namespace bellows {
 namespace {

@@ -5,11 +5,11 @@
 
 #include <utility>
 
-#include "bellows/backends/cpu/host.h"
-#include "bellows/runtime/events.h"
-#include "bellows/runtime/graph_lock.h"
-#include "bellows/runtime/options.h"
-#include "bellows/torch/operator_counts.h"
+#include "bellows/backends/cpu/target/host.h"
+#include "bellows/ir/graph/graph_lock.h"
+#include "bellows/runtime/reports/events.h"
+#include "bellows/support/options.h"
+#include "bellows/torch/dispatch/operator_counts.h"
 
 namespace bellows {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "bellows/runtime/graph_lock.h"
+#include "bellows/ir/graph/graph_lock.h"
 
 namespace bellows {
 namespace {

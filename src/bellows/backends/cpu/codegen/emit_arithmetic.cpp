@@ -2,7 +2,7 @@
 
 #include "bellows/backends/cpu/codegen/emit_values.h"
 #include "bellows/backends/cpu/codegen/vector_math.h"
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 namespace bellows::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "bellows/backends/cpu/codegen/emit_values.h"
-#include "bellows/backends/cpu/host.h"
+#include "bellows/backends/cpu/target/host.h"
 
 namespace bellows::cpu {
 namespace {

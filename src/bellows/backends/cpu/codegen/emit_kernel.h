@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "bellows/backends/cpu/kernel.h"
+#include "bellows/loops/nest.h"
 
 namespace llvm {
 class Module;

@@ -2,9 +2,9 @@
 
 #include <llvm/IR/IRBuilder.h>
 
-#include "bellows/ir/containers.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/ir/prim.h"
+#include "bellows/support/containers.h"
 
 // Values in registers are scalars or vectors. A Bool is an i1, and a narrow float is its i16 bits.
 

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "bellows/backends/cpu/host.h"
+#include "bellows/backends/cpu/target/host.h"
 
 /// Notation for writing the math functions as formulas. Each operation emits one instruction.
 namespace bellows::cpu::math {

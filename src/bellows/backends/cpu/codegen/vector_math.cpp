@@ -9,7 +9,7 @@
 #include <numbers>
 
 #include "bellows/backends/cpu/codegen/math_lanes.h"
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 // A lane's result depends on its own argument only, never on its neighbours or on their number.
 

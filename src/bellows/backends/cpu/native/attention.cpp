@@ -5,8 +5,8 @@
 #include "bellows/backends/cpu/native/kernels.h"
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/runtime/piece_queue.h"
-#include "bellows/runtime/threads.h"
+#include "bellows/support/piece_queue.h"
+#include "bellows/support/threads.h"
 
 // A strip of queries at a time meets all the keys that it sees. Memory grows with the keys alone,
 // and since a strip holds whole rows of the softmax, the backward pass needs neither the forward's

@@ -4,10 +4,10 @@
 
 #include "bellows/backends/cpu/native/convolution.h"
 #include "bellows/backends/cpu/native/matrix.h"
+#include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/backends/cpu/partials.h"
-#include "bellows/runtime/piece_queue.h"
-#include "bellows/runtime/threads.h"
+#include "bellows/support/piece_queue.h"
+#include "bellows/support/threads.h"
 
 namespace bellows::cpu::dense {
 namespace {

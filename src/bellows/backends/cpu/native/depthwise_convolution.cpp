@@ -4,9 +4,9 @@
 
 #include "bellows/backends/cpu/native/convolution.h"
 #include "bellows/backends/cpu/native/matrix.h"
+#include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/backends/cpu/partials.h"
-#include "bellows/runtime/piece_queue.h"
+#include "bellows/support/piece_queue.h"
 
 namespace bellows::cpu::depthwise {
 namespace {

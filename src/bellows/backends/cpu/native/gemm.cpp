@@ -7,10 +7,10 @@
 
 #include "bellows/backends/cpu/native/kernels.h"
 #include "bellows/backends/cpu/native/matrix.h"
+#include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/backends/cpu/partials.h"
-#include "bellows/runtime/piece_queue.h"
-#include "bellows/runtime/threads.h"
+#include "bellows/support/piece_queue.h"
+#include "bellows/support/threads.h"
 
 namespace bellows::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "bellows/backends/cpu/native/kernels.h"
 
-#include "bellows/backends/cpu/host.h"
+#include "bellows/backends/cpu/target/host.h"
 
 namespace bellows::cpu {
 

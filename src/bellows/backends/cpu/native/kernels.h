@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "bellows/backends/cpu/native/gemm.h"
-#include "bellows/ir/recurrent_cells.h"
+#include "bellows/ir/rnn.h"
 
 // The inner loops of the native routines, which simd/ builds once for each instruction set.
 // Blocking, threads and scratch are left to the callers. No extent is zero.

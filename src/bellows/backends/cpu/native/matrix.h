@@ -5,8 +5,8 @@
 
 #include "bellows/backends/cpu/native/gemm.h"
 #include "bellows/backends/cpu/native/kernels.h"
-#include "bellows/backends/cpu/rounding.h"
-#include "bellows/ir/containers.h"
+#include "bellows/support/containers.h"
+#include "bellows/support/rounding.h"
 
 // What the native routines share about matrices.
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 namespace bellows::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "bellows/ir/containers.h"
+#include "bellows/support/containers.h"
 
 namespace bellows::cpu {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "bellows/backends/cpu/native/matrix.h"
+#include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/backends/cpu/partials.h"
-#include "bellows/runtime/threads.h"
+#include "bellows/support/threads.h"
 
 namespace bellows::cpu {
 namespace {

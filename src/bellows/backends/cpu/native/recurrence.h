@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bellows/ir/recurrent_cells.h"
+#include "bellows/ir/rnn.h"
 
 namespace bellows::cpu {
 

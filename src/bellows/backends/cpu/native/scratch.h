@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "bellows/runtime/memory.h"
+#include "bellows/support/memory/memory.h"
 
 namespace bellows::cpu {
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 // Values become unsigned keys that ascend in the wanted order. An entry holds a key above its
 // position, so entries never tie, and any way of ordering them is stable.

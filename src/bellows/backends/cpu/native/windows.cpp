@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "bellows/backends/cpu/rounding.h"
+#include "bellows/support/rounding.h"
 
 namespace bellows::cpu {
 namespace {

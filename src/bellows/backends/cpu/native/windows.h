@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "bellows/ir/containers.h"
+#include "bellows/support/containers.h"
 
 // Which pixels a convolution's windows cover. There are always three axes, the first ones perhaps
 // of length 1, and pixels and positions are numbered in row-major order across the batch.

@@ -7,8 +7,8 @@
 #include <fstream>
 
 #include "bellows/backends/pjrt/device/compile_options.h"
-#include "bellows/ir/error.h"
-#include "bellows/runtime/disk_cache.h"
+#include "bellows/support/disk_cache.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 namespace {

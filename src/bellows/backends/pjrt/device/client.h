@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bellows/backends/pjrt/device/plugin.h"
-#include "bellows/backends/pjrt/lengths.h"
+#include "bellows/backends/pjrt/padding/lengths.h"
 #include "bellows/ir/dtype.h"
 
 namespace bellows::pjrt {

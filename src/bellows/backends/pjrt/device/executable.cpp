@@ -3,9 +3,9 @@
 #include <list>
 
 #include "bellows/backends/pjrt/backend.h"
-#include "bellows/backends/pjrt/capacity_policy.h"
 #include "bellows/backends/pjrt/device/plan.h"
-#include "bellows/runtime/options.h"
+#include "bellows/backends/pjrt/padding/capacity_policy.h"
+#include "bellows/support/options.h"
 
 namespace bellows {
 namespace pjrt {

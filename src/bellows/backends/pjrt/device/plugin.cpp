@@ -6,7 +6,7 @@
 #include <mutex>
 #include <set>
 
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 namespace {

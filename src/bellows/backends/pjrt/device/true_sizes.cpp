@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 

@@ -1,5 +1,5 @@
 #include "bellows/backends/pjrt/emit/primitives.h"
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 // Windows are never padded, and nor are channels that are divided into groups: see size_roles.h.
 // Other padding is zeroed, and then reads as the convolution's own.

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 namespace {

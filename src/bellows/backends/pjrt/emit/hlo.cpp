@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <utility>
 
-#include "bellows/ir/error.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 namespace {

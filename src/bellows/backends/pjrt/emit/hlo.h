@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "bellows/backends/pjrt/lengths.h"
+#include "bellows/backends/pjrt/padding/lengths.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/ir/prim.h"
 

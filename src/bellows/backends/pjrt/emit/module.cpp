@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "bellows/backends/pjrt/donation.h"
 #include "bellows/backends/pjrt/emit/primitives.h"
-#include "bellows/ir/error.h"
+#include "bellows/backends/pjrt/padding/donation.h"
 #include "bellows/ir/shape_rules.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 namespace {

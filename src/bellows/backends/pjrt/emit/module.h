@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "bellows/backends/pjrt/padding.h"
+#include "bellows/backends/pjrt/padding/padding.h"
 
 namespace bellows::pjrt {
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
-#include "bellows/ir/recurrent_cells.h"
+#include "bellows/ir/rnn.h"
 
 namespace bellows::pjrt {
 namespace {

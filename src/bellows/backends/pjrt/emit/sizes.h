@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "bellows/backends/pjrt/emit/hlo.h"
-#include "bellows/backends/pjrt/padding.h"
+#include "bellows/backends/pjrt/padding/padding.h"
 
 namespace bellows::pjrt {
 

@@ -3,10 +3,10 @@
 // Included by one source file for each instruction set, which names it in BELLOWS_ISA.
 
 #include "bellows/backends/cpu/native/kernels.h"
-#include "bellows/backends/cpu/native/simd/cells.h"
 #include "bellows/backends/cpu/native/simd/copy.h"
 #include "bellows/backends/cpu/native/simd/dots.h"
 #include "bellows/backends/cpu/native/simd/panels.h"
+#include "bellows/backends/cpu/native/simd/rnn.h"
 #include "bellows/backends/cpu/native/simd/softmax.h"
 #include "bellows/backends/cpu/native/simd/taps.h"
 

@@ -1,0 +1,98 @@
+"""`explain()`: why each execution, compile, forced size and fallback happened."""
+
+import atexit
+import contextlib
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch_bellows._report import findings as _findings
+from torch_bellows._report import page as _page
+from torch_bellows._report.events import Event, Graph, Log
+
+# `python -m torch_bellows run` leaves the page's path in this variable, or nothing for no page.
+REPORT_AT_EXIT = "_BELLOWS_REPORT_AT_EXIT"
+
+
+class Report:
+    """What happened within an `explain()` block. Print it, or end a notebook's cell with it."""
+
+    def __init__(self) -> None:
+        self._log: Log | None = Log(detailed=True)
+        self._events: list[Event] = []
+        self._graphs: list[Graph] = []
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one self-contained page, which also shows each graph's kernels and times."""
+        self._update()
+        page = _page.document(self._events, self._graphs)
+        Path(path).write_text(page, encoding="utf-8", errors="replace")
+
+    def __str__(self) -> str:
+        self._update()
+        lines = _findings.by_line(self._events, self._graphs)
+        if not lines:
+            return "Nothing was executed."
+        text = [row for part in _findings.summary(self._events, lines) for row in _wrap(part, "")]
+        for line in lines:
+            text += ["", f"{line.place}    {line.source}".rstrip()]
+            for finding in line.findings:
+                lost = f", {_findings.duration(finding.lost)} lost" if finding.lost else ""
+                text.append(f"  {finding.title}{lost}")
+                for detail in finding.details:
+                    text += _wrap(detail, "    ")
+                if finding.advice:
+                    text += _wrap(f"Fix: {finding.advice}", "    ")
+        return "\n".join(text)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        self._update()
+        return _page.fragment(self._events, self._graphs, open_graphs=0)
+
+    def _update(self) -> None:
+        if self._log:
+            self._events += self._log.take_events()
+            self._graphs = self._log.graphs()
+
+    def _close(self) -> None:
+        self._update()
+        self._log = None
+
+
+def _wrap(text: str, indent: str) -> list[str]:
+    width = min(max(shutil.get_terminal_size((100, 0)).columns, 40), 100)
+    return textwrap.wrap(
+        text, width, initial_indent=indent, subsequent_indent=indent + "  ", break_long_words=False
+    )
+
+
+@contextlib.contextmanager
+def explain() -> Iterator[Report]:
+    """Collects a report of what all threads do within the block. It runs nothing itself."""
+    report = Report()
+    try:
+        yield report
+    finally:
+        report._close()
+
+
+def report_at_exit_if_asked() -> None:
+    page = os.environ.pop(REPORT_AT_EXIT, None)
+    if page is not None:
+        atexit.register(_print_report, Report(), page, os.getpid())
+
+
+def _print_report(report: Report, page: str, process: int) -> None:
+    if os.getpid() != process:
+        return
+    print(f"\n{report}")
+    if page:
+        try:
+            report.save_html(page)
+        except OSError as error:
+            print(f"Cannot write {page}: {error.strerror}.", file=sys.stderr)

@@ -1,0 +1,135 @@
+"""Groups a log's events by source line, and works out what each group cost."""
+
+import collections
+import dataclasses
+import linecache
+import os
+
+from torch_bellows._report import advice as _advice
+from torch_bellows._report.events import Event, Graph
+
+_FELL_BACK = "an operator fell back: "
+_ENDS_OF_STEPS = ("optimizer.step()", "sync()", "synchronized", "collective")
+_SHOWN_DETAILS = 3
+
+
+@dataclasses.dataclass
+class Finding:
+    """Events of one kind and cause, at one line."""
+
+    noun: str
+    count: int = 0
+    lost: float = 0.0
+    causes: dict[str, None] = dataclasses.field(default_factory=dict)
+    advice: str = ""
+
+    @property
+    def title(self) -> str:
+        return counted(self.count, self.noun)
+
+    @property
+    def details(self) -> list[str]:
+        causes = list(self.causes)
+        rest = len(causes) - _SHOWN_DETAILS
+        return causes[:_SHOWN_DETAILS] + ([f"and {counted(rest, 'other')}"] if rest > 0 else [])
+
+
+@dataclasses.dataclass
+class Line:
+    place: str
+    source: str
+    findings: list[Finding]
+
+    @property
+    def lost(self) -> float:
+        return sum(finding.lost for finding in self.findings)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
+
+
+def place_of(location: str) -> str:
+    return location.removeprefix(os.getcwd() + os.sep) or "(no Python line)"
+
+
+def by_line(events: list[Event], graphs: list[Graph]) -> list[Line]:
+    """The lines that lost most time come first."""
+    at_location = collections.defaultdict(list)
+    for event in events:
+        if event.kind != "host_reads":
+            at_location[event.location].append(event)
+    overheads = _overheads(events, graphs)
+    has_steps = any("optimizer.step()" in event.cause for event in events)
+    lines = []
+    for location, own in at_location.items():
+        path, _, number = location.rpartition(":")
+        source = linecache.getline(path, int(number)).strip() if location else ""
+        lines.append(Line(place_of(location), source, _findings(own, source, overheads, has_steps)))
+    return sorted(lines, key=lambda line: -line.lost)
+
+
+def summary(events: list[Event], lines: list[Line]) -> list[str]:
+    counts = collections.Counter(event.kind for event in events)
+    nouns = ("execution", "compile", "forced size", "fallback")
+    totals = ", ".join(counted(counts[noun.replace(" ", "_") + "s"], noun) for noun in nouns)
+    running = sum(event.seconds for event in events if event.kind == "executions")
+    preparing = sum(event.seconds for event in events if event.kind in ("plans", "compiles"))
+    lost = sum(line.lost for line in lines)
+    return [
+        f"{totals}.",
+        f"Graphs ran for {duration(running)}. Time lost: {duration(lost)}, "
+        f"of which {duration(preparing)} went to planning and compiling.",
+    ]
+
+
+def _overheads(events: list[Event], graphs: list[Graph]) -> list[float]:
+    """For each graph, the mean time that one execution spent outside its kernels."""
+    seconds: list[list[float]] = [[] for _ in graphs]
+    for event in events:
+        if event.kind == "executions":
+            seconds[event.graph].append(event.seconds)
+    return [
+        max(sum(own) - sum(stage.seconds for stage in graph.stages), 0) / max(len(own), 1)
+        for own, graph in zip(seconds, graphs, strict=True)
+    ]
+
+
+def _findings(
+    events: list[Event], source: str, overheads: list[float], has_steps: bool
+) -> list[Finding]:
+    found: dict[tuple[str, str], Finding] = {}
+
+    def add(noun: str, group: str, cause: str, lost: float, advice: str, count: int = 1) -> None:
+        finding = found.setdefault((noun, group), Finding(noun))
+        finding.count += count
+        finding.lost += lost
+        finding.causes[cause] = None
+        finding.advice = advice
+
+    forcing = {event.cause for event in events if event.kind == "forced_sizes"}
+    topics = collections.Counter(event.topic for event in events)
+    for kind, cause, _, seconds, topic, graph in events:
+        if kind in ("plans", "compiles"):
+            # One change is normal: the first step makes the optimizer's state.
+            advice = _advice.for_new_graph(topic) if topics[topic] > 1 else ""
+            add("compile" if kind == "compiles" else "new plan", topic, cause, seconds, advice)
+        elif cause in forcing:
+            lost, count = (overheads[graph], 0) if kind == "executions" else (0, 1)
+            add("forced size", "", cause, lost, _advice.for_forced_size(source), count)
+        elif kind == "fallbacks" or cause.startswith(_FELL_BACK):
+            name = cause.removeprefix(_FELL_BACK)
+            lost, count = (overheads[graph], 0) if kind == "executions" else (seconds, 1)
+            add("fallback", name, f"{name} ran eagerly", lost, _advice.for_fallback(name), count)
+        elif any(word in cause for word in _ENDS_OF_STEPS):
+            add("execution", cause, cause, 0, "")
+        else:
+            advice = _advice.for_early_execution(cause, has_steps)
+            add("execution", cause, cause, overheads[graph], advice)
+    return sorted((f for f in found.values() if f.count), key=lambda finding: -finding.lost)

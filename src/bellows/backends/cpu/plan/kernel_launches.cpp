@@ -1,0 +1,259 @@
+#include "bellows/backends/cpu/plan/kernel_launches.h"
+
+#include <algorithm>
+
+#include "bellows/backends/cpu/plan/vectorize.h"
+#include "bellows/backends/cpu/target/host.h"
+#include "bellows/ir/graph/expression.h"
+#include "bellows/loops/nest_builder.h"
+
+namespace bellows::cpu {
+namespace {
+
+// A scatter that may hit a place twice runs on one thread, unless private copies are cheap.
+constexpr int64_t kUpdatesPerPrivateElement = 4;
+
+bool same_address(const Affine& a, const Affine& b, Extents& extents) {
+  return extents.equal(a.offset, b.offset) &&
+         std::ranges::equal(a.terms, b.terms, [&](const Affine::Term& x, const Affine::Term& y) {
+           return x.variable == y.variable && extents.equal(x.coefficient, y.coefficient);
+         });
+}
+
+class KernelStepBuilder {
+ public:
+  KernelStepBuilder(int id, StoredValues& values, KernelSet& kernels)
+      : id_(id), values_(values), extents_(values.extents()), kernels_(kernels) {}
+
+  /// Writes `source` to `target`, which is `whole` if it is all of its buffer.
+  Step store(int source, int root, const View& target, bool whole) {
+    Dims order = dims_between(0, count_of(target.shape));
+    if (target.buffer == own_buffer()) order = values_.order(id_);
+    NestBuilder builder(values_, root);
+    Nest nest = builder.build(target.shape, order, {}, [&](Nest& nest, const Index& index) {
+      nest.values = {builder.element(source, index)};
+      nest.target = builder.address(target, index);
+    });
+    Step step{StepKind::Kernel, id_};
+    if (whole) find_overwritable(nest, target.buffer, step);
+    return finish(std::move(step), std::move(nest), target.buffer, builder.after);
+  }
+
+  Step reduction() {
+    const Instruction& instruction = values_.at(id_);
+    const int operand = instruction.operands[0];
+    const ArrayRef<int> reduced = ArrayRef<int>(instruction.attrs).drop_front();
+    const bool is_scan = instruction.prim == Prim::Scan;
+    const View target = values_.own_view(id_);
+    NestBuilder builder(values_, -1);
+    Nest nest = builder.build(extents_.shape_of(values_.at(operand)), values_.order(operand),
+                              reduced, [&](Nest& nest, const Index& index) {
+                                Index kept;
+                                for (int dim = 0; dim < count_of(index); ++dim) {
+                                  if (is_scan || !llvm::is_contained(reduced, dim))
+                                    kept.push_back(index[dim]);
+                                }
+                                nest.values = {builder.element(operand, index)};
+                                nest.target = builder.address(target, kept);
+                              });
+    nest.sink = is_scan ? Sink::Scan : Sink::Reduce;
+    nest.combiner = static_cast<Combiner>(instruction.attrs[0]);
+    return finish({StepKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
+  }
+
+  Step scatter() {
+    const Instruction& instruction = values_.at(id_);
+    const int update = instruction.operands[1];
+    const int rank = instruction.rank();
+    const auto combiner = static_cast<Combiner>(instruction.attrs[rank]);
+    const bool is_unique = instruction.attrs[rank + 1] != 0;
+    const bool order_matters = combiner == Combiner::Replace && !is_unique;
+    const Dims order =
+        order_matters ? dims_between(0, values_.at(update).rank()) : values_.order(update);
+    const View target = values_.own_view(id_);
+    NestBuilder builder(values_, -1);
+    Nest nest = builder.build(
+        extents_.shape_of(values_.at(update)), order, {}, [&](Nest& nest, const Index& index) {
+          nest.values = {builder.element(update, index)};
+          nest.target = builder.address(target, scatter_index(builder, index));
+        });
+    nest.sink = Sink::Scatter;
+    nest.combiner = combiner;
+    nest.is_unique = is_unique;
+    return finish({StepKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
+  }
+
+ private:
+  int own_buffer() { return values_.is_stored(id_) ? values_.own_view(id_).buffer : -1; }
+
+  // Indices stay opaque even where they are affine, so that a loop in the target's address always
+  // means a dimension of its own, which no other turn of that loop can touch.
+  Index scatter_index(NestBuilder& builder, const Index& index) {
+    const Instruction& instruction = values_.at(id_);
+    Index result;
+    for (int dim = 0, next = 2; dim < instruction.rank(); ++dim) {
+      const int follows = instruction.attrs[dim];
+      result.push_back(
+          follows >= 0
+              ? index[follows]
+              : Affine{kZero, {{~builder.element(instruction.operands[next++], index), kOne}}});
+    }
+    return result;
+  }
+
+  void find_overwritable(const Nest& nest, int target, Step& step) {
+    Dims excluded;
+    const BufferPlan& written = values_.buffers[target];
+    for (const Op& op : nest.ops) {
+      if (op.kind != Op::Load) continue;
+      const auto buffer = static_cast<int>(op.source);
+      const bool fits =
+          byte_size(op.dtype) == byte_size(written.dtype) &&
+          extents_.hint(values_.buffers[buffer].elements) == extents_.hint(written.elements) &&
+          same_address(op.address, nest.target, extents_) &&
+          extents_.equal(values_.buffers[buffer].elements, written.elements);
+      (fits ? step.overwritable : excluded).push_back(buffer);
+    }
+    llvm::erase_if(step.overwritable,
+                   [&](int buffer) { return llvm::is_contained(excluded, buffer); });
+    step.is_copy = nest.ops.size() == 1 && !step.overwritable.empty();
+  }
+
+  Split split_of(const VectorNest& shaped, const Step& step, int target) {
+    const Nest& nest = shaped.nest;
+    if (shaped.split_loop < 0) return Split::Whole;
+    if (nest.loops[shaped.split_loop].is_reduced) return Split::Accumulate;
+    if (nest.sink != Sink::Scatter || nest.is_unique ||
+        nest.target.coefficient(shaped.split_loop) != kZero) {
+      return Split::Rows;
+    }
+    const int64_t elements = extents_.hint(values_.buffers[target].elements);
+    const bool is_cheap = elements * kUpdatesPerPrivateElement <= extents_.hint(step.iterations);
+    return nest.combiner != Combiner::Replace && is_cheap ? Split::Accumulate : Split::Whole;
+  }
+
+  Step finish(Step step, Nest planned, int target, const Dims& after) {
+    planned.dtype = values_.buffers[target].dtype;
+    VectorNest shaped = vectorize(std::move(planned), extents_);
+    const Nest& nest = shaped.nest;
+    step.after = after;
+    values_.add_checks(id_, step.after);
+    for (const Loop& loop : nest.loops)
+      step.iterations = extents_.mul(step.iterations, loop.extent);
+    step.split = split_of(shaped, step, target);
+    if (shaped.split_loop >= 0) step.rows = nest.loops[shaped.split_loop].extent;
+    const auto by_rows = [&](int buffer, const Affine& address) {
+      return step.split != Split::Whole &&
+             values_.spans(buffer, step.rows, address.coefficient(shaped.split_loop));
+    };
+    step.writes = {{target, step.split == Split::Rows && by_rows(target, nest.target)}};
+    step.cost = 2;
+    for (Op& op : shaped.nest.ops) {
+      step.cost += op.kind == Op::Compute ? 0.5 * cost_of(op.prim, op.dtype)
+                   : op.kind == Op::Load  ? 2
+                                          : 0;
+      if (op.kind != Op::Load) continue;
+      const auto buffer = static_cast<int>(op.source);
+      auto* read = std::ranges::find(step.reads, buffer, &Access::buffer);
+      if (read == step.reads.end()) read = &step.reads.emplace_back(Access{buffer, true});
+      read->by_rows = read->by_rows && by_rows(buffer, op.address);
+      op.source = 1 + (read - step.reads.begin());
+    }
+    step.cost /= std::min(shaped.lanes, vector_lanes());
+    step.kernel = kernels_.add(number(std::move(shaped), step));
+    return step;
+  }
+
+  // Each use of a size gets a number of its own, so the code does not depend on which are equal.
+  Kernel number(VectorNest shaped, Step& step) {
+    Kernel kernel{std::move(shaped.nest), {}, shaped.split_loop, shaped.vector_loop, shaped.lanes};
+    Nest& nest = kernel.nest;
+    const auto run_time = [&](int source) {
+      kernel.numbers.push_back({false, count_of(step.numbers)});
+      step.numbers.push_back(source);
+      return count_of(kernel.numbers) - 1;
+    };
+    const auto replace = [&](Extent& extent) {
+      const auto literal = extents_.as_literal(extent);
+      if (literal) kernel.numbers.push_back({true, *literal});
+      extent = literal ? count_of(kernel.numbers) - 1 : run_time(extent);
+    };
+    for (Loop& loop : nest.loops) replace(loop.extent);
+    for_each_address(nest, [&](Affine& address) {
+      replace(address.offset);
+      for (Affine::Term& term : address.terms) replace(term.coefficient);
+    });
+    for (Op& op : nest.ops) {
+      if (op.kind == Op::Parameter) op.source = run_time(~static_cast<int>(op.source));
+    }
+    const bool rounds = nest.combiner == Combiner::Sum || nest.combiner == Combiner::Product;
+    const bool widens =
+        nest.sink == Sink::Scan || (nest.sink == Sink::Reduce && nest.combiner == Combiner::Sum);
+    kernel.accumulator = nest.dtype == DType::F32 && rounds && widens ? DType::F64 : nest.dtype;
+    return kernel;
+  }
+
+  int id_;
+  StoredValues& values_;
+  Extents& extents_;
+  KernelSet& kernels_;
+};
+
+View part_of(View view, int dim, Extent start, Extent length, int step, Extents& extents) {
+  view.offset = extents.mul(start, view.strides[dim]);
+  view.strides[dim] = extents.mul(view.strides[dim], extents.literal(step));
+  view.shape[dim] = length;
+  return view;
+}
+
+}  // namespace
+
+int KernelSet::add(Kernel kernel) {
+  const auto [entry, is_new] = ids_.try_emplace(kernel.key(), count_of(kernels));
+  if (is_new) {
+    kernels.push_back(std::move(kernel));
+    keys.push_back(entry->first);
+  }
+  return entry->second;
+}
+
+void add_kernel_steps(int id, StoredValues& values, KernelSet& kernels, std::vector<Step>& steps) {
+  const Instruction& instruction = values.at(id);
+  Extents& extents = values.extents();
+  KernelStepBuilder builder(id, values, kernels);
+  const View whole = values.own_view(id);
+  const auto store_part = [&](int operand, Extent start, int step) {
+    const int dim = instruction.attrs[0];
+    const Extent length = extents.of(values.at(operand).shape[dim]);
+    steps.push_back(
+        builder.store(operand, -1, part_of(whole, dim, start, length, step, extents), false));
+    return extents.add(start, length);
+  };
+  switch (instruction.prim) {
+    case Prim::Reduce:
+    case Prim::Scan:
+      steps.push_back(builder.reduction());
+      break;
+    case Prim::Concat: {
+      Extent start = kZero;
+      for (const int operand : instruction.operands) start = store_part(operand, start, 1);
+      break;
+    }
+    case Prim::UpdateSlice:
+      steps.push_back(builder.store(instruction.operands[0], -1, whole, true));
+      store_part(instruction.operands[1], extents.of(instruction.sizes[0]), instruction.attrs[1]);
+      break;
+    case Prim::Scatter:
+      steps.push_back(builder.store(instruction.operands[0], -1, whole, true));
+      steps.push_back(builder.scatter());
+      break;
+    default:
+      steps.push_back(builder.store(id, id, whole, true));
+  }
+}
+
+Step copy_step(int id, const View& target, StoredValues& values, KernelSet& kernels) {
+  return KernelStepBuilder(id, values, kernels).store(id, -1, target, true);
+}
+
+}  // namespace bellows::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "bellows/loops/stored_values.h"
+
+namespace bellows::cpu {
+
+/// The distinct kernels of a program.
+class KernelSet {
+ public:
+  int add(Kernel kernel);
+
+  std::vector<Kernel> kernels;
+  std::vector<std::string> keys;
+
+ private:
+  std::unordered_map<std::string, int> ids_;
+};
+
+/// Appends the steps that compute a stored instruction that is no routine.
+void add_kernel_steps(int id, StoredValues& values, KernelSet& kernels, std::vector<Step>& steps);
+
+/// The step that copies a stored instruction's value to a view of its shape.
+Step copy_step(int id, const View& target, StoredValues& values, KernelSet& kernels);
+
+}  // namespace bellows::cpu

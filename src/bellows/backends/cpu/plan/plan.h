@@ -1,0 +1,125 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "bellows/loops/nest.h"
+#include "bellows/runtime/reports/stages.h"
+
+namespace bellows::cpu {
+
+class MachineCode;
+
+struct BufferPlan {
+  DType dtype;
+  Extent elements;
+  int input = -1;  ///< Its position among the arguments, if it is one.
+  bool is_donated = false;
+  bool is_output = false;
+  /// If it lives within one pipeline, where each thread needs only its current block of it: which
+  /// piece of the thread's scratch memory holds that.
+  int scratch_slot = -1;
+  /// A buffer that dies where this one is born, and whose memory it may overwrite.
+  int reuses = -1;
+};
+
+/// A value as a routine reads it.
+struct View {
+  int buffer = -1;  ///< -1 for a scalar that is a Parameter or Constant.
+  Extent offset = kZero;
+  SmallVector<Extent> shape;
+  SmallVector<Extent> strides;
+};
+
+struct Access {
+  int buffer;
+  /// The step's i-th row of n touches only the i-th of n equal parts of the buffer.
+  bool by_rows;
+};
+
+enum class StepKind : uint8_t {
+  Kernel,
+  MatMul,
+  ArgSort,
+  NonZero,
+  Convolution,
+  Library,
+  Attention,
+  Recurrence,
+  Check,
+  DefineSymbol,
+};
+
+enum class Split : uint8_t {
+  Rows,        ///< Any range of rows can be done alone.
+  Accumulate,  ///< So can it here, but all rows add to one result, so each thread needs its own.
+  Whole,       ///< Runs at once, and uses threads if it can.
+};
+
+struct Step {
+  StepKind kind;
+  int instruction;
+  Split split = Split::Whole;
+  Extent rows = kOne;
+  /// Roughly `cost` cycles for each of `iterations`.
+  Extent iterations = kOne;
+  double cost = 0;
+  SmallVector<Access> reads;
+  SmallVector<Access, 1> writes;
+  /// Checks that must have passed, and instructions whose symbols must be defined.
+  Dims after;
+
+  /// A routine's operands, and the shape of its result.
+  std::vector<View> views;
+  SmallVector<Extent> shape;
+  /// For the gradients of attention: the buffer for each of query, key and value, or -1.
+  std::array<int, 3> gradients{-1, -1, -1};
+
+  /// A kernel's run-time numbers: Extents, or complements (~) of the positions of Parameters.
+  std::vector<int> numbers;
+  int kernel = -1;
+  /// Buffers that a kernel reads only at the place that it writes, and whether it merely copies
+  /// one.
+  Dims overwritable;
+  bool is_copy = false;
+
+  Dims allocates;
+  Dims releases;
+
+  /// Only with BELLOWS_DUMP=1: its description, and the first thread's time in it since that was
+  /// shown.
+  std::string label;
+  mutable double seconds = 0;
+};
+
+/// Steps that run together, a block of rows at a time, so that what passes between them stays in
+/// cache. A Whole step is a pipeline of its own.
+struct Pipeline {
+  std::vector<Step> steps;
+  int scratch_slots = 0;
+};
+
+/// What a kernel's step needs to know of it.
+struct KernelPlan {
+  Sink sink;
+  Combiner combiner;
+  DType accumulator;
+  std::shared_ptr<const MachineCode> code;
+  KernelFunction function = nullptr;
+};
+
+/// A program, ready to run for all arguments that pass the guards in `sizes`.
+struct Plan {
+  SizeTable sizes;
+  std::vector<BufferPlan> buffers;
+  std::vector<Pipeline> pipelines;
+  /// The pipelines, as reports show them.
+  Stages stages;
+  std::vector<KernelPlan> kernels;
+  std::vector<int> outputs;  ///< Buffers.
+  /// No pipeline from this one on can fail a check or size a buffer from data.
+  int first_safe_pipeline = 0;
+};
+
+}  // namespace bellows::cpu

@@ -1,0 +1,64 @@
+#include "bellows/backends/cpu/plan/plan_text.h"
+
+#include <cstdio>
+#include <iostream>
+#include <sstream>
+#include <utility>
+
+namespace bellows::cpu {
+namespace {
+
+void print_kernel(std::ostream& stream, const Kernel& kernel) {
+  stream << " loops=";
+  for (int loop = 0; loop < count_of(kernel.nest.loops); ++loop) {
+    stream << (kernel.nest.loops[loop].is_reduced ? "r" : "k");
+    if (loop == kernel.vector_loop) stream << kernel.lanes;
+  }
+  stream << " {";
+  for (const Op& op : kernel.nest.ops) {
+    if (op.kind == Op::Compute) stream << " " << info(op.prim).name;
+  }
+  stream << " }";
+}
+
+}  // namespace
+
+void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
+                   const Extents& extents) {
+  constexpr const char* kSplits[] = {"rows", "accumulate", "whole"};
+  std::cerr << program;
+  for (Pipeline& pipeline : plan.pipelines) {
+    for (Step& step : pipeline.steps) {
+      std::ostringstream stream;
+      const auto print_buffer = [&](const Access& access) {
+        const BufferPlan& buffer = plan.buffers[access.buffer];
+        stream << " "
+               << (buffer.scratch_slot >= 0 ? "scratch"
+                   : buffer.input >= 0      ? "input"
+                                            : "buffer")
+               << access.buffer << "[" << extents.hint(buffer.elements) << "]"
+               << (access.by_rows ? "" : "*");
+      };
+      stream << "%" << step.instruction << " "
+             << info(program.instructions[step.instruction].prim).name << " "
+             << kSplits[static_cast<int>(step.split)] << "=" << extents.hint(step.rows);
+      for (const Access& write : step.writes) print_buffer(write);
+      stream << " <-";
+      for (const Access& read : step.reads) print_buffer(read);
+      if (step.kind == StepKind::Kernel) print_kernel(stream, kernels[step.kernel]);
+      step.label = stream.str();
+    }
+  }
+}
+
+void print_times(const Plan& plan) {
+  std::cerr << "execution\n";
+  for (const Pipeline& pipeline : plan.pipelines) {
+    for (const Step& step : pipeline.steps) {
+      std::fprintf(stderr, "%9.1f us %s %s\n", 1e6 * std::exchange(step.seconds, 0),
+                   &step == pipeline.steps.data() ? "+" : "|", step.label.c_str());
+    }
+  }
+}
+
+}  // namespace bellows::cpu

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "bellows/backends/cpu/native/gemm.h"
+#include "bellows/backends/cpu/native/sort.h"
+#include "bellows/backends/cpu/run/execution.h"
+
+namespace bellows::cpu {
+
+/// How a pipeline's rows are cut. A step with more rows than the pipeline has a multiple of them.
+struct Blocking {
+  int64_t rows;
+  int64_t block_rows;
+  int threads;
+  /// Where each scratch slot starts in a thread's scratch memory. Empty if all buffers are whole.
+  SmallVector<int64_t, 16> slot_offsets;
+};
+
+/// The rows that a thread is working on.
+struct Block {
+  int owner;
+  char* scratch;
+  /// For a block that its owner lent to another thread: where its totals go. Otherwise null.
+  char* totals;
+  /// Nothing has been added to the result that it adds to.
+  bool is_first;
+  int64_t begin;
+  int64_t end;
+};
+
+/// A step with its sizes and addresses looked up, ready for threads to run blocks of it.
+class BoundStep {
+ public:
+  /// In a lent block's `totals`, this step's start at `totals_offset`.
+  BoundStep(const Step& step, Execution& execution, const Blocking& blocking,
+            int64_t totals_offset);
+
+  /// Empties the private result of a thread that will run none of its own blocks.
+  void start(int thread) const;
+  void run(const Block& block) const;
+  /// Combines part `part` of `parts` of the threads' private results. A thread's `lent` blocks are
+  /// added first and in order, which gives the bits that it would have got by running them itself.
+  void finish(int part, int parts, ArrayRef<Block> lent) const;
+
+  int64_t totals_bytes() const { return partial_stride_; }
+  /// A scatter adds to its result element by element, so a block has no total of its own.
+  bool can_be_lent() const { return step_.split != Split::Accumulate || starts_empty_; }
+
+ private:
+  // For a scratch buffer, `base` is null and the address is made up so that the block's rows fall
+  // into the slot.
+  struct Pointer {
+    char* base;
+    int64_t offset;
+    int64_t row_bytes;
+    char* at(const Block& block) const {
+      return (base ? base : block.scratch) + (offset - block.begin * row_bytes);
+    }
+  };
+
+  void clear(char* partial) const;
+  void bind_product(Execution& execution);
+  void bind_partials(DType dtype, bool first_is_result);
+  char* partial(int thread) const;
+  char* partial(const Block& block) const;
+  void run_product(const Block& block, int64_t begin, int64_t end) const;
+
+  const Step& step_;
+  int64_t scale_;  // Its own rows for each of the pipeline's.
+  int threads_;
+  bool is_skipped_ = false;
+  SmallVector<Pointer, 8> pointers_;  // The result, then what it reads.
+  SmallVector<int64_t, 24> numbers_;
+  KernelFunction function_ = nullptr;
+
+  Sorting sorting_{};
+
+  Matrix left_{};
+  Matrix right_{};
+  std::array<int64_t, 2> batch_strides_{};
+  Memory packed_;
+
+  Memory partials_;
+  int64_t partial_stride_ = 0;
+  int64_t totals_offset_;
+  int64_t result_elements_ = 0;
+  DType result_dtype_ = DType::F32;
+  DType partial_dtype_ = DType::F32;
+  Combiner combiner_ = Combiner::Sum;
+  bool first_is_result_ = false;
+  bool starts_empty_ = true;
+};
+
+}  // namespace bellows::cpu

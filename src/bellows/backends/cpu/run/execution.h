@@ -1,0 +1,50 @@
+#pragma once
+
+#include "bellows/backends/cpu/plan/plan.h"
+#include "bellows/backends/cpu/target/library.h"
+#include "bellows/runtime/backend.h"
+
+namespace bellows::cpu {
+
+/// The state of one run of a plan.
+class Execution {
+ public:
+  Execution(const Program& program, const Plan& plan, const Arguments& arguments, SizeValues sizes,
+            Library* library);
+
+  Outcome run();
+
+  int64_t size(Extent extent) { return sizes_[extent]; }
+  /// Raises if the size is beyond all memory.
+  int64_t bytes(int buffer);
+  char* data(int buffer) const { return data_[buffer]; }
+  const BufferPlan& buffer(int id) const { return plan.buffers[id]; }
+
+  /// Gives memory to the buffers that a step writes first. Scratch buffers may be left out.
+  void allocate_for(const Step& step, bool with_scratch);
+  void release_after(const Step& step);
+  void adopt(int buffer, Memory memory);
+
+  /// A routine's operand.
+  StridedData resolve(const View& view);
+  /// A routine's operand of rank 0. `operand` counts the instruction's operands.
+  Bits scalar(const Step& step, int operand, int view);
+
+  void define_symbol(Extent symbol, int64_t value) { sizes_.define_symbol(symbol, value); }
+
+  const Program& program;
+  const Plan& plan;
+  const Arguments& arguments;
+  Library* const library;
+
+ private:
+  const Memory& memory_of(int buffer) const;
+  std::optional<Failure> run_check(const Step& step);
+
+  SizeValues sizes_;
+  std::vector<Memory> memory_;
+  std::vector<char*> data_;
+  int instruction_ = 0;  // To blame if memory runs out.
+};
+
+}  // namespace bellows::cpu

@@ -1,0 +1,208 @@
+#include "bellows/backends/cpu/run/routines.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "bellows/backends/cpu/native/attention.h"
+#include "bellows/backends/cpu/native/convolution.h"
+#include "bellows/backends/cpu/native/gemm.h"
+#include "bellows/backends/cpu/native/nonzero.h"
+#include "bellows/backends/cpu/native/recurrence.h"
+
+namespace bellows::cpu {
+namespace {
+
+float* floats(Execution& execution, int buffer) {
+  return buffer < 0 ? nullptr : reinterpret_cast<float*>(execution.data(buffer));
+}
+
+void run_product(const Step& step, Execution& execution) {
+  const StridedData left = execution.resolve(step.views[0]);
+  const StridedData right = execution.resolve(step.views[1]);
+  const size_t row = left.shape.size() - 2;
+  const auto matrix = [&](const StridedData& of, int64_t batch) {
+    return Matrix{static_cast<const float*>(of.data) + batch * of.strides[0], of.shape[row],
+                  of.shape[row + 1], of.strides[row], of.strides[row + 1]};
+  };
+  float* result = floats(execution, step.writes[0].buffer);
+  for (int64_t batch = 0; batch < (row == 0 ? 1 : left.shape[0]); ++batch) {
+    multiply_in_parallel(matrix(left, batch), matrix(right, batch),
+                         result + batch * left.shape[row] * right.shape[row + 1]);
+  }
+}
+
+void run_nonzero(const Step& step, Execution& execution) {
+  const StridedData mask = execution.resolve(step.views[0]);
+  nonzero(static_cast<const uint8_t*>(mask.data), mask.shape, execution.size(step.shape[1]),
+          reinterpret_cast<int64_t*>(execution.data(step.writes[0].buffer)));
+}
+
+SmallVector<int64_t, 5> result_shape(const Step& step, Execution& execution) {
+  SmallVector<int64_t, 5> shape;
+  for (const Extent extent : step.shape) shape.push_back(execution.size(extent));
+  return shape;
+}
+
+Convolution convolution_of(ArrayRef<int> attrs, ArrayRef<int64_t> input, ArrayRef<int64_t> weight,
+                           ArrayRef<int64_t> output) {
+  const int axes = count_of(input) - 2;
+  Convolution problem{{input[0]}, input.back(), output.back()};
+  for (int i = 1; i <= axes; ++i) {
+    problem.windows.axes[kAxes - axes + i - 1] = {.pixels = input[i],
+                                                  .positions = output[i],
+                                                  .taps = weight[i],
+                                                  .stride = attrs[i],
+                                                  .dilation = attrs[2 * axes + i],
+                                                  .origin = -attrs[axes + i]};
+  }
+  return problem;
+}
+
+void run_convolution(const Step& step, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[step.instruction];
+  const StridedData first = execution.resolve(step.views[0]);
+  const StridedData second = execution.resolve(step.views[1]);
+  const SmallVector<int64_t, 5> shape = result_shape(step, execution);
+  const int result = step.writes[0].buffer;
+  if (execution.bytes(result) == 0) return;
+  if (llvm::is_contained(first.shape, 0) || llvm::is_contained(second.shape, 0)) {
+    std::memset(execution.data(result), 0, execution.bytes(result));
+    return;
+  }
+  const auto run = [&](auto function, auto& input, auto& weight, auto& output) {
+    function(convolution_of(instruction.attrs, input, weight, output),
+             static_cast<const float*>(first.data), static_cast<const float*>(second.data),
+             floats(execution, result));
+  };
+  const bool is_dense = instruction.attrs[0] == 1;
+  if (instruction.prim == Prim::Convolution) {
+    run(is_dense ? dense::convolve : depthwise::convolve, first.shape, second.shape, shape);
+  } else if (instruction.prim == Prim::ConvolutionInputGradient) {
+    run(is_dense ? dense::input_gradient : depthwise::input_gradient, shape, second.shape,
+        first.shape);
+  } else {
+    run(is_dense ? dense::weight_gradient : depthwise::weight_gradient, second.shape, shape,
+        first.shape);
+  }
+}
+
+void run_library(const Step& step, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[step.instruction];
+  const int result = step.writes[0].buffer;
+  SmallVector<StridedData, 2> operands;
+  bool is_empty = execution.bytes(result) == 0;
+  for (const View& view : step.views) {
+    operands.push_back(execution.resolve(view));
+    is_empty |= llvm::is_contained(operands.back().shape, 0);
+  }
+  check_allocatable(execution.bytes(result));
+  if (is_empty) {
+    execution.adopt(result, allocate(execution.bytes(result)));
+    std::memset(execution.data(result), 0, execution.bytes(result));
+    return;
+  }
+  ensure(execution.library != nullptr, info(instruction.prim).name, " needs a library");
+  execution.adopt(result,
+                  execution.library->run(instruction.prim, instruction.dtype, instruction.attrs,
+                                         operands, result_shape(step, execution)));
+}
+
+void run_attention(const Step& step, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[step.instruction];
+  const int flags = instruction.attrs[0];
+  const auto tensor = [&](int operand) {
+    const StridedData data = execution.resolve(step.views[operand]);
+    Strided4 result{static_cast<const float*>(data.data)};
+    std::ranges::copy(data.strides, result.strides.begin());
+    return result;
+  };
+  const auto extent = [&](int operand, int dim) {
+    return execution.size(step.views[operand].shape[dim]);
+  };
+  const auto number = [&](int operand) {
+    return static_cast<float>(bits_to_double(execution.scalar(step, operand, operand), DType::F32));
+  };
+  const auto offsets = [&](int operand) {
+    return static_cast<const int64_t*>(execution.resolve(step.views[operand]).data);
+  };
+  AttentionProblem problem{.batch = extent(kQuery, 0),
+                           .queries = extent(kQuery, 1),
+                           .keys = extent(kKey, 1),
+                           .heads = extent(kQuery, 2),
+                           .depth = extent(kQuery, 3),
+                           .value_depth = extent(kValue, 3),
+                           .query = tensor(kQuery),
+                           .key = tensor(kKey),
+                           .value = tensor(kValue),
+                           .scale = number(kScale),
+                           .causal = (flags & kCausal) != 0};
+  int next = kScale + 1;
+  if (flags & kHasBias) problem.bias = tensor(next++);
+  if (flags & kHasDropout) {
+    problem.dropout = number(next);
+    problem.seed = static_cast<int64_t>(execution.scalar(step, next + 1, next + 1));
+    next += 2;
+  }
+  if (flags & kHasOffsets) {
+    problem.sequences = extent(next, 0) - 1;
+    problem.query_offsets = offsets(next++);
+    problem.key_offsets = offsets(next++);
+  }
+  if (instruction.prim == Prim::Attention) {
+    attention(problem, floats(execution, step.writes[0].buffer));
+    return;
+  }
+  attention_backward(
+      problem, tensor(next),
+      {floats(execution, step.gradients[kQuery]), floats(execution, step.gradients[kKey]),
+       floats(execution, step.gradients[kValue])});
+}
+
+void run_recurrence(const Step& step, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[step.instruction];
+  if (execution.bytes(step.writes[0].buffer) == 0) return;
+  const auto data = [&](int operand) { return execution.resolve(step.views[operand]).data; };
+  const auto operand = [&](int index) { return static_cast<const float*>(data(index)); };
+  const SmallVector<int64_t, 5> shape = result_shape(step, execution);
+  const Recurrence problem{.cell = static_cast<RecurrentCell>(instruction.attrs[0]),
+                           .steps = shape[0] - 1,
+                           .batch = shape[1],
+                           .width = shape[3],
+                           .weight = operand(kRecurrentWeight),
+                           .active = static_cast<const int64_t*>(data(kActiveRows))};
+  float* result = floats(execution, step.writes[0].buffer);
+  if (instruction.prim == Prim::Recurrence) {
+    recur(problem, operand(kGates), operand(kHiddenBias), operand(kInitialState), result);
+  } else {
+    recur_backward(problem, operand(kTrace), operand(kOutputGradient), operand(kFinalGradient),
+                   result);
+  }
+}
+
+}  // namespace
+
+void run_routine(const Step& step, Execution& execution) {
+  switch (step.kind) {
+    case StepKind::MatMul:
+      return run_product(step, execution);
+    case StepKind::NonZero:
+      return run_nonzero(step, execution);
+    case StepKind::Convolution:
+      return run_convolution(step, execution);
+    case StepKind::Library:
+      return run_library(step, execution);
+    case StepKind::Attention:
+      return run_attention(step, execution);
+    case StepKind::Recurrence:
+      return run_recurrence(step, execution);
+    case StepKind::DefineSymbol:
+      return execution.define_symbol(step.numbers[0],
+                                     static_cast<int64_t>(execution.scalar(step, -1, 0)));
+    case StepKind::Check:
+    case StepKind::Kernel:
+    case StepKind::ArgSort:
+      return;
+  }
+}
+
+}  // namespace bellows::cpu

@@ -1,0 +1,45 @@
+#include "bellows/backends/cpu/target/host.h"
+
+#include <cstdlib>
+#include <string_view>
+
+namespace bellows::cpu {
+namespace {
+
+InstructionSet detect_instruction_set() {
+#if defined(__x86_64__)
+  const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
+  const std::string_view limit = variable ? variable : "";
+  __builtin_cpu_init();
+  if (limit == "default" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+    return InstructionSet::Sse;
+  }
+  // The same subsets that PyTorch asks for.
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  return has_avx512 && limit != "avx2" ? InstructionSet::Avx512 : InstructionSet::Avx2;
+#elif defined(__aarch64__)
+  return InstructionSet::Neon;
+#else
+#error "Bellows supports x86-64 and AArch64"
+#endif
+}
+
+}  // namespace
+
+InstructionSet instruction_set() {
+  static const InstructionSet detected = detect_instruction_set();
+  return detected;
+}
+
+std::string instruction_set_name() {
+  constexpr const char* kNames[] = {"sse", "avx2", "avx512", "neon"};
+  return kNames[static_cast<int>(instruction_set())];
+}
+
+int vector_lanes() {
+  constexpr int kLanes[] = {4, 8, 16, 4};
+  return kLanes[static_cast<int>(instruction_set())];
+}
+
+}  // namespace bellows::cpu

@@ -1,0 +1,90 @@
+#include "bellows/ir/graph/node.h"
+
+#include <atomic>
+#include <utility>
+
+#include "bellows/ir/size/polynomial.h"
+
+namespace bellows {
+namespace {
+
+std::atomic<int64_t> pending_nodes{0};
+uint64_t recorded_nodes = 0;
+
+// The operands that the outermost destructor on this thread has yet to release.
+thread_local SmallVector<Value, 16>* unreleased = nullptr;
+
+}  // namespace
+
+Node::Node(Prim prim, DType dtype, ArrayRef<Size> shape)
+    : prim(prim), dtype(dtype), sequence(++recorded_nodes), shape(shape) {
+  if (prim != Prim::Input) pending_nodes.fetch_add(1, std::memory_order_relaxed);
+}
+
+// Releasing a long chain by recursion would overflow the stack.
+Node::~Node() {
+  if (prim != Prim::Input) pending_nodes.fetch_sub(1, std::memory_order_relaxed);
+  if (operands.empty()) return;
+  if (unreleased) {
+    for (Value& operand : operands) unreleased->push_back(std::move(operand));
+    return;
+  }
+  SmallVector<Value, 16> queue(std::move(operands));
+  unreleased = &queue;
+  while (!queue.empty()) const Value released = queue.pop_back_val();
+  unreleased = nullptr;
+}
+
+void Node::settle(std::shared_ptr<Buffer> result) {
+  if (prim != Prim::Input) pending_nodes.fetch_sub(1, std::memory_order_relaxed);
+  prim = Prim::Input;
+  buffer = std::move(result);
+  newest_check = 0;
+  operands.clear();
+  attrs.clear();
+  sizes.clear();
+  check.reset();
+}
+
+void Node::settle(std::shared_ptr<const Error> failure) {
+  settle(std::shared_ptr<Buffer>());
+  error = std::move(failure);
+}
+
+std::optional<int64_t> Symbol::value() const {
+  if (!definition || !definition->is_computed()) return std::nullopt;
+  return *static_cast<const int64_t*>(definition->buffer->data());
+}
+
+void for_each_symbol(const Node& node, FunctionRef<void(const std::shared_ptr<Symbol>&)> visit) {
+  if (!node.has_symbols) return;
+  const Polynomial* last = nullptr;
+  const auto visit_all = [&](ArrayRef<Size> sizes) {
+    for (const Size& size : sizes) {
+      if (size.is_static() || std::exchange(last, size.polynomial()) == size.polynomial()) continue;
+      for_each_symbol(size, visit);
+    }
+  };
+  visit_all(node.shape);
+  visit_all(node.sizes);
+  for (const Value& operand : node.operands) visit_all(operand.shape());
+}
+
+void for_each_dependency(const Node& node, FunctionRef<void(const std::shared_ptr<Node>&)> visit) {
+  if (node.prim == Prim::Input) return;
+  for_each_symbol(node, [&](const std::shared_ptr<Symbol>& symbol) {
+    if (!symbol->definition->is_computed()) visit(symbol->definition);
+    for (const std::shared_ptr<Node>& assertion : symbol->assertions) {
+      const bool relied_on = assertion->sequence < node.sequence &&
+                             (!assertion->error || node.sequence <= assertion->bits);
+      if (relied_on && !assertion->is_computed()) visit(assertion);
+    }
+  });
+  for (const Value& operand : node.operands) visit(operand.shared());
+}
+
+int64_t pending_node_count() { return pending_nodes.load(std::memory_order_relaxed); }
+
+uint64_t recorded_node_count() { return recorded_nodes; }
+
+}  // namespace bellows

@@ -1,0 +1,173 @@
+#include "bellows/ir/program/verify.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "bellows/support/error.h"
+
+namespace bellows {
+namespace {
+
+using Known = std::optional<int64_t>;
+
+class Verifier {
+ public:
+  Verifier(const Program& program, ArrayRef<int64_t> slots, std::string_view stage)
+      : program_(program), stage_(stage) {
+    for (const SizeTerm& term : program.sizes) {
+      Known value;
+      if (term.kind == SizeTerm::Slot) value = slots[term.left];
+      if (term.kind == SizeTerm::Literal) value = term.left;
+      if (term.kind > SizeTerm::Symbol && sizes_[term.left] && sizes_[term.right]) {
+        value = apply(term.kind, sizes_[term.left].value_or(0), sizes_[term.right].value_or(0));
+      }
+      sizes_.push_back(value);
+    }
+  }
+
+  void run() {
+    for (id_ = 0; id_ < count_of(program_.instructions); ++id_) {
+      const int arity = info(current().prim).arity;
+      expect(arity < 0 || arity == count_of(current().operands),
+             "has the wrong number of operands");
+      for (const int operand : current().operands) {
+        expect(operand >= 0 && operand < id_, "uses a later value");
+      }
+      for (const int size : current().shape) {
+        expect(sizes_[size].value_or(0) >= 0 || !current().after.empty(), "has a negative size");
+      }
+      if (is_elementwise(current().prim)) {
+        check_elementwise();
+      } else {
+        check_other();
+      }
+    }
+  }
+
+ private:
+  const Instruction& current() const { return program_.instructions[id_]; }
+  const Instruction& operand(int position) const {
+    return program_.instructions[current().operands[position]];
+  }
+
+  void expect(bool holds, const char* fault) const {
+    ensure(holds, "after ", stage_, ", %", id_, " ", fault, "\n", program_);
+  }
+
+  // Until an assertion has passed, sizes may disagree.
+  void expect_sizes(Known a, Known b, bool may_be_less = false) const {
+    const bool fit = !a || !b || *a == *b || (may_be_less && *a < *b);
+    expect(fit || !current().after.empty(), "has sizes that do not fit");
+  }
+
+  Known size(const Instruction& of, int dim) const { return sizes_[of.shape[dim]]; }
+
+  Known numel(const Instruction& of) const {
+    int64_t total = 1;
+    for (const int size : of.shape) {
+      if (!sizes_[size]) return std::nullopt;
+      total *= sizes_[size].value_or(0);
+    }
+    return total;
+  }
+
+  void expect_shape(const Instruction& a, const Instruction& b, int except = -1) const {
+    expect(a.rank() == b.rank(), "has an operand of the wrong rank");
+    for (int dim = 0; dim < a.rank(); ++dim) {
+      if (dim != except) expect_sizes(size(a, dim), size(b, dim));
+    }
+  }
+
+  void check_elementwise() const {
+    const Prim prim = current().prim;
+    for (int i = 0; i < count_of(current().operands); ++i) {
+      if (operand(i).rank() > 0) expect_shape(operand(i), current());
+    }
+    if (prim == Prim::Select) expect(operand(0).dtype == DType::Bool, "selects by a number");
+    if (prim == Prim::Cast || prim == Prim::Bitcast || prim == Prim::Select) return;
+    const DType dtype = operand(0).dtype;
+    const bool needs_float =
+        info(prim).category == Category::Math || (prim >= Prim::Sqrt && prim <= Prim::Trunc);
+    const bool is_bitwise = prim == Prim::Not || (prim >= Prim::And && prim < Prim::Eq);
+    expect(!is_narrow_float(dtype), "does arithmetic in a narrow float");
+    expect(is_float(dtype) ? !is_bitwise && prim != Prim::Rem : !needs_float, "has a wrong dtype");
+    expect(dtype != DType::Bool || prim < Prim::Add || prim > Prim::Rem, "does arithmetic in Bool");
+  }
+
+  void check_slice(const Instruction& part, const Instruction& whole) const {
+    const int dim = current().attrs[0];
+    expect_shape(part, whole, dim);
+    const Known start = sizes_[current().sizes[0]];
+    const Known length = size(part, dim);
+    if (!start || !length || *length == 0) return;
+    expect_sizes(0, start, true);
+    expect_sizes(*start + (*length - 1) * current().attrs[1] + 1, size(whole, dim), true);
+  }
+
+  void check_indexing(const Instruction& table, const Instruction& picked, int next) const {
+    for (int dim = 0; dim < table.rank(); ++dim) {
+      const int follows = current().attrs[dim];
+      if (follows >= 0) {
+        expect_sizes(size(picked, follows), size(table, dim), true);
+        continue;
+      }
+      expect(next < count_of(current().operands), "lacks an index");
+      expect(operand(next).dtype == DType::I64, "has an index that is not I64");
+      expect_shape(operand(next++), picked);
+    }
+    expect(table.dtype == picked.dtype, "mixes dtypes");
+  }
+
+  void check_other() const {
+    const Instruction& self = current();
+    switch (self.prim) {
+      case Prim::Broadcast:
+        expect(std::ranges::is_sorted(self.attrs), "permutes as it broadcasts");
+        break;
+      case Prim::Reshape:
+        expect_sizes(numel(self), numel(operand(0)));
+        break;
+      case Prim::Slice:
+        check_slice(self, operand(0));
+        break;
+      case Prim::UpdateSlice:
+        expect(operand(1).dtype == self.dtype, "mixes dtypes");
+        check_slice(operand(1), self);
+        break;
+      case Prim::Concat:
+        for (int i = 0; i < count_of(self.operands); ++i) {
+          expect(operand(i).dtype == self.dtype, "mixes dtypes");
+          expect_shape(operand(i), self, self.attrs[0]);
+        }
+        break;
+      case Prim::Gather:
+        check_indexing(operand(0), self, 1);
+        break;
+      case Prim::Scatter:
+        check_indexing(self, operand(1), 2);
+        break;
+      case Prim::Check:
+        expect(operand(1).dtype == DType::Bool && operand(1).rank() == 0, "has no condition");
+        break;
+      case Prim::MatMul:
+        expect(self.dtype >= DType::F32 && operand(1).dtype == self.dtype, "has a wrong dtype");
+        expect_sizes(size(operand(0), self.rank() - 1), size(operand(1), self.rank() - 2));
+        break;
+      default:
+        break;
+    }
+  }
+
+  const Program& program_;
+  std::string_view stage_;
+  std::vector<Known> sizes_;
+  int id_ = 0;
+};
+
+}  // namespace
+
+void verify(const Program& program, ArrayRef<int64_t> slots, std::string_view stage) {
+  Verifier(program, slots, stage).run();
+}
+
+}  // namespace bellows

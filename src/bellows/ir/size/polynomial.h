@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "bellows/ir/size/size.h"
+
+// The inside of a Size, for the code that must take one apart.
+
+namespace bellows {
+
+struct Node;
+
+/// A size that a graph computes.
+struct Symbol {
+  int64_t id;
+  Range declared;
+  /// `declared`, narrowed by assertions.
+  Range range;
+  /// A rank-0 I64.
+  std::shared_ptr<Node> definition;
+  /// Checks on this symbol that have not passed yet. Nodes recorded after one depend on it.
+  std::vector<std::shared_ptr<Node>> assertions;
+  /// An expression in older symbols that this one was asserted to equal.
+  std::optional<Size> equal_to;
+
+  /// Reads the definition, once that has been computed.
+  std::optional<int64_t> value() const;
+};
+
+/// `IsZero` and `IsNotPositive` look at `left` alone.
+enum class AtomKind : uint8_t { Symbol, FloorDiv, Min, Max, IsZero, IsNotPositive };
+
+struct Atom {
+  AtomKind kind;
+  std::shared_ptr<Symbol> symbol;
+  Size left;
+  Size right;
+};
+
+using AtomPtr = std::shared_ptr<const Atom>;
+
+struct Term {
+  int64_t coefficient;
+  SmallVector<AtomPtr, 2> factors;  // Sorted, and at least one.
+};
+
+struct Polynomial {
+  SmallVector<Term, 1> terms;  // Sorted by their factors, and at least one.
+};
+
+/// Applies any kind but Symbol, to integers or to sizes.
+int64_t apply(AtomKind kind, int64_t left, int64_t right);
+Size apply(AtomKind kind, const Size& left, const Size& right);
+
+Size size_of(AtomPtr atom);
+
+/// Rebuilds `size` with the atoms for which `replace` answers replaced.
+Size substitute(const Size& size, FunctionRef<std::optional<Size>(const AtomPtr&)> replace);
+
+}  // namespace bellows

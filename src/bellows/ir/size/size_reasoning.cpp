@@ -1,0 +1,177 @@
+// What can be said about a size without computing it.
+
+#include <algorithm>
+
+#include "bellows/ir/size/polynomial.h"
+#include "bellows/ir/size/size.h"
+
+namespace bellows {
+namespace {
+
+// Each level doubles the work, and real shapes nest no deeper.
+constexpr int kMaxCaseDepth = 4;
+
+int64_t saturated(__int128 value) {
+  return static_cast<int64_t>(std::clamp<__int128>(value, -kUnbounded, kUnbounded));
+}
+
+bool is_open(int64_t end) { return end == kUnbounded || end <= -kUnbounded; }
+
+Range operator+(Range a, Range b) {
+  const auto sum = [](int64_t x, int64_t y, int64_t open) {
+    return is_open(x) || is_open(y) ? open : saturated(static_cast<__int128>(x) + y);
+  };
+  return {sum(a.low, b.low, -kUnbounded), sum(a.high, b.high, kUnbounded)};
+}
+
+Range operator*(Range a, Range b) {
+  const auto times = [](int64_t x, int64_t y) { return saturated(static_cast<__int128>(x) * y); };
+  const auto [low, high] = std::minmax(
+      {times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
+  return {low, high};
+}
+
+Range intersection(Range a, Range b) { return {std::max(a.low, b.low), std::min(a.high, b.high)}; }
+
+Range divided(Range range, int64_t divisor) {
+  const auto end = [&](int64_t x) {
+    return is_open(x) ? x : apply(AtomKind::FloorDiv, x, divisor);
+  };
+  return {end(range.low), end(range.high)};
+}
+
+Range extreme(bool is_min, Range a, Range b) {
+  if (is_min) return {std::min(a.low, b.low), std::min(a.high, b.high)};
+  return {std::max(a.low, b.low), std::max(a.high, b.high)};
+}
+
+Range range_of(const Atom& atom) {
+  if (atom.kind == AtomKind::Symbol) return atom.symbol->range;
+  const Range left = atom.left.range();
+  if (atom.kind == AtomKind::IsZero) {
+    return {left.low == 0 && left.high == 0, left.low <= 0 && left.high >= 0};
+  }
+  if (atom.kind == AtomKind::IsNotPositive) return {left.high <= 0, left.low <= 0};
+  const Range right = atom.right.range();
+  if (atom.kind != AtomKind::FloorDiv) return extreme(atom.kind == AtomKind::Min, left, right);
+  if (atom.right.is_static()) return divided(left, right.low);
+  if (left.low >= 0 && right.low >= 0)
+    return {0, divided(left, std::max<int64_t>(right.low, 1)).high};
+  return {-kUnbounded, kUnbounded};
+}
+
+Range range_of(const Size& size, int depth) {
+  Range total{size.constant(), size.constant()};
+  if (size.is_static()) return total;
+  const auto& terms = size.polynomial()->terms;
+  for (const Term& term : terms) {
+    Range value{term.coefficient, term.coefficient};
+    for (const AtomPtr& factor : term.factors) value = value * range_of(*factor);
+    total = total + value;
+  }
+  if (terms.size() == 1 || depth == kMaxCaseDepth) return total;
+
+  // Intervals forget that terms share symbols, as in n - min(n, 5). Opening an atom lets them
+  // cancel.
+  for (const Term& term : terms) {
+    const Atom& atom = *term.factors.front();
+    if (term.factors.size() > 1) continue;
+    const int64_t scale = term.coefficient;
+    if (atom.kind == AtomKind::Min || atom.kind == AtomKind::Max) {
+      const Size rest = size - size_of(term.factors.front()) * scale;
+      return intersection(total, extreme((atom.kind == AtomKind::Min) == (scale > 0),
+                                         range_of(rest + atom.left * scale, depth + 1),
+                                         range_of(rest + atom.right * scale, depth + 1)));
+    }
+    if (atom.kind == AtomKind::FloorDiv && atom.right.is_static()) {
+      const int64_t divisor = atom.right.constant();
+      const Size rest = size - size_of(term.factors.front()) * scale;
+      const Range multiple = range_of(rest * divisor + atom.left * scale, depth + 1) +
+                             Range{1 - divisor, 0} * Range{scale, scale};
+      return intersection(total, divided(multiple + Range{divisor - 1, 0}, divisor));
+    }
+  }
+  return total;
+}
+
+Size with_equalities(const Size& size) {
+  return substitute(size, [](const AtomPtr& atom) -> std::optional<Size> {
+    if (atom->kind != AtomKind::Symbol || !atom->symbol->equal_to) return std::nullopt;
+    return with_equalities(*atom->symbol->equal_to);
+  });
+}
+
+std::optional<bool> from_range(const Size& condition) {
+  const Range range = condition.range();
+  if (range.low > 0) return true;
+  if (range.high < 1) return false;
+  return std::nullopt;
+}
+
+Symbol* plain_symbol(const Term& term) {
+  return term.factors.size() == 1 ? term.factors.front()->symbol.get() : nullptr;
+}
+
+void assume_not_positive(const Size& size) {
+  if (size.is_static() || size.polynomial()->terms.size() != 1) return;
+  const Term& term = size.polynomial()->terms.front();
+  Symbol* symbol = plain_symbol(term);
+  if (!symbol) return;
+  const int64_t limit = apply(AtomKind::FloorDiv, -size.constant(), std::abs(term.coefficient));
+  symbol->range = intersection(
+      symbol->range, term.coefficient > 0 ? Range{-kUnbounded, limit} : Range{-limit, kUnbounded});
+}
+
+void assume_zero(const Size& given) {
+  assume_not_positive(given);
+  assume_not_positive(0 - given);
+  const Size size = with_equalities(given);
+  if (size.is_static()) return;
+  for (const Term& term : size.polynomial()->terms) {
+    Symbol* symbol = plain_symbol(term);
+    if (!symbol) continue;
+    const Size rest = size - size_of(term.factors.front()) * term.coefficient;
+    bool is_newest = true;
+    for_each_symbol(rest, [&](const auto& other) { is_newest &= other->id < symbol->id; });
+    if (is_newest) symbol->equal_to = exact_quotient(rest, -term.coefficient);
+  }
+}
+
+}  // namespace
+
+Range Size::range() const { return range_of(*this, 0); }
+
+std::optional<bool> decide(const Size& condition) {
+  if (const auto known = condition.known()) return *known != 0;
+  if (const auto answer = from_range(condition)) return answer;
+  bool has_equality = false;
+  bool has_value = false;
+  for_each_symbol(condition, [&](const std::shared_ptr<Symbol>& symbol) {
+    has_equality |= symbol->equal_to.has_value();
+    has_value |= symbol->value().has_value();
+  });
+  if (!has_equality && !has_value) return std::nullopt;
+  return from_range(with_known_values(with_equalities(condition)));
+}
+
+bool surely_equal(ArrayRef<Size> a, ArrayRef<Size> b) {
+  return std::ranges::equal(a, b, [](const Size& x, const Size& y) { return surely_equal(x, y); });
+}
+
+void assume(const Size& condition) {
+  if (condition.is_static() || condition.polynomial()->terms.size() != 1) return;
+  const Term& term = condition.polynomial()->terms.front();
+  if (condition.constant() == 0 && term.coefficient == 1) {
+    for (const AtomPtr& factor : term.factors) {
+      if (factor->kind == AtomKind::IsZero) assume_zero(factor->left);
+      if (factor->kind == AtomKind::IsNotPositive) assume_not_positive(factor->left);
+    }
+  } else if (condition.constant() == 1 && term.coefficient == -1 && term.factors.size() == 1) {
+    const Atom& denied = *term.factors.front();
+    const bool is_positive = denied.kind == AtomKind::IsNotPositive ||
+                             (denied.kind == AtomKind::IsZero && denied.left.range().low >= 0);
+    if (is_positive) assume_not_positive(1 - denied.left);
+  }
+}
+
+}  // namespace bellows

@@ -1,0 +1,194 @@
+#include "bellows/loops/placement.h"
+
+#include <algorithm>
+
+#include "bellows/loops/layouts.h"
+#include "bellows/loops/nest.h"
+
+namespace bellows::cpu {
+namespace {
+
+// Costs are in the units of `cost_of`.
+constexpr int kWorthRecomputing = 7;
+constexpr int kWorthRepeatingInBroadcast = 3;
+// Keeps compile times short, and makes the pieces of a long chain alike.
+constexpr double kMaxOpsInKernel = 64;
+
+// Work that is done once for each row gets a kernel of its own from these sizes on. The kernels
+// over whole rows are then cheap enough to recompute, and their loops need no splitting.
+constexpr int64_t kLongRow = 32;
+constexpr int64_t kLargeElements = 1 << 16;
+
+constexpr int kNone = -1;
+constexpr int kSeveral = -2;
+
+int joined(int a, int b) { return a == kNone || a == b ? b : b == kNone ? a : kSeveral; }
+
+class Chooser {
+ public:
+  Chooser(const Program& program, const std::vector<bool>& is_live, const std::vector<Dims>& orders,
+          Extents& extents)
+      : program_(program),
+        orders_(orders),
+        is_live_(is_live),
+        extents_(extents),
+        is_stored_(program.instructions.size()),
+        facts_(program.instructions.size()) {}
+
+  std::vector<bool> run() {
+    store_what_must_be();
+    for (int id = count_of(facts_) - 1; id >= 0; --id) {
+      if (is_live_[id]) note_uses_by(id);
+    }
+    for (int id = 0; id < count_of(facts_); ++id) {
+      if (is_live_[id]) decide(id);
+    }
+    return std::move(is_stored_);
+  }
+
+ private:
+  struct Facts {
+    int uses = 0;
+    // The kernel, or the view within one, through which all uses come.
+    int reader = kNone;
+    // Each element would be computed many times over.
+    bool is_repeated = false;
+    // It is one number for each of many long rows.
+    bool is_per_row = false;
+    // What inlining it brings into a kernel.
+    int cost = 0;
+    double ops = 0;
+    int large_load = kNone;
+    int64_t loaded_elements = 0;
+  };
+
+  const Instruction& at(int id) const { return program_.instructions[id]; }
+  int64_t elements(int id) { return extents_.hint(extents_.numel_of(at(id))); }
+
+  int behind_aliases(int id) const {
+    while (is_alias(at(id))) id = at(id).operands[0];
+    return id;
+  }
+
+  static bool can_inline(const Instruction& instruction) {
+    const bool is_source = info(instruction.prim).category == Category::Source;
+    return is_source ? instruction.prim != Prim::Input
+                     : is_elementwise(instruction.prim) || is_alias(instruction) ||
+                           instruction.prim == Prim::Gather;
+  }
+
+  bool spreads_along_long_rows(int id) {
+    const Instruction& instruction = at(id);
+    if (instruction.prim != Prim::Broadcast || instruction.attrs.empty()) return false;
+    return !llvm::is_contained(instruction.attrs, orders_[id].back()) &&
+           elements(id) >= kLargeElements &&
+           elements(id) >= kLongRow * elements(instruction.operands[0]);
+  }
+
+  void store_what_must_be() {
+    for (int id = 0; id < count_of(facts_); ++id) {
+      if (!is_live_[id] || can_inline(at(id))) continue;
+      is_stored_[id] = true;
+      if (info(at(id).prim).category != Category::Routine) continue;
+      for (const int operand : at(id).operands) {
+        const int base = behind_aliases(operand);
+        if (at(base).prim != Prim::Parameter && at(base).prim != Prim::Constant) {
+          is_stored_[base] = true;
+        }
+      }
+    }
+    for (const int output : program_.outputs) is_stored_[output] = true;
+  }
+
+  void note_uses_by(int id) {
+    const Instruction& user = at(id);
+    const Facts& own = facts_[id];
+    const bool is_inlined = !is_stored_[id];
+    for (int position = 0; position < count_of(user.operands); ++position) {
+      const int operand = user.operands[position];
+      Facts& facts = facts_[operand];
+      ++facts.uses;
+      const bool shares_index = is_elementwise(user.prim) || at(operand).rank() == 0 ||
+                                user.prim == Prim::Check ||
+                                (user.prim == Prim::Gather && position > 0);
+      int reader = is_inlined && shares_index && own.reader != kSeveral ? own.reader : id;
+      if (is_inlined && is_alias(user) && own.reader == kSeveral) reader = kSeveral;
+      facts.reader = joined(facts.reader, reader);
+      const bool spreads =
+          user.prim == Prim::Broadcast || (user.prim == Prim::Gather && position == 0);
+      facts.is_repeated |= (spreads && elements(id) > elements(operand)) ||
+                           (is_inlined && is_alias(user) && own.is_repeated);
+      facts.is_per_row |=
+          spreads_along_long_rows(id) || (is_inlined && is_alias(user) && own.is_per_row);
+    }
+  }
+
+  void decide(int id) {
+    const Instruction& instruction = at(id);
+    Facts& own = facts_[id];
+    if (!is_stored_[id]) {
+      add_up_operands(id);
+      const bool is_computed = is_elementwise(instruction.prim) || instruction.prim == Prim::Gather;
+      const bool is_dear_twice = own.cost > kWorthRecomputing || own.large_load == kSeveral;
+      const bool is_dear_often = own.cost > kWorthRepeatingInBroadcast && instruction.rank() > 0;
+      // A long chain of views is cut too, since kernels are built by recursion.
+      is_stored_[id] =
+          (own.ops > kMaxOpsInKernel && (is_computed || own.ops > 4 * kMaxOpsInKernel)) ||
+          (is_computed && ((own.reader == kSeveral && is_dear_twice) ||
+                           (own.is_repeated && is_dear_often) || own.is_per_row));
+    }
+    if (!is_stored_[id]) return;
+    own.cost = 0;
+    own.ops = 1;
+    own.large_load = id;
+    own.loaded_elements = elements(id);
+  }
+
+  void add_up_operands(int id) {
+    const Instruction& instruction = at(id);
+    Facts& own = facts_[id];
+    const int64_t own_elements = elements(id);
+    own.ops = is_elementwise(instruction.prim) ? 1 : 0.25;
+    if (is_elementwise(instruction.prim)) {
+      own.cost = instruction.rank() == 0 ? 1 : cost_of(instruction.prim, instruction.dtype);
+    }
+    // A gather along the innermost dimension loads element by element.
+    if (instruction.prim == Prim::Gather &&
+        instruction.attrs[orders_[instruction.operands[0]].back()] < 0)
+      own.cost = 16;
+    for (const int& operand : instruction.operands) {
+      const Facts& facts = facts_[operand];
+      const bool is_condition =
+          instruction.prim == Prim::Check && &operand != instruction.operands.begin();
+      if (is_condition || std::find(instruction.operands.begin(), &operand, operand) != &operand)
+        continue;
+      own.ops +=
+          is_stored_[operand] || facts.reader == kSeveral ? facts.ops : facts.ops / facts.uses;
+      // Scalars are computed outside of all loops.
+      if (at(operand).rank() == 0 && instruction.rank() > 0) continue;
+      own.cost += facts.cost;
+      if (facts.large_load == kNone || 4 * facts.loaded_elements < own_elements) continue;
+      own.large_load = joined(own.large_load, facts.large_load);
+      own.loaded_elements = std::max(own.loaded_elements, facts.loaded_elements);
+    }
+    // Two slices of one buffer are two loads.
+    if (instruction.prim == Prim::Slice && own.large_load >= 0) own.large_load = id;
+  }
+
+  const Program& program_;
+  const std::vector<Dims>& orders_;
+  const std::vector<bool>& is_live_;
+  Extents& extents_;
+  std::vector<bool> is_stored_;
+  std::vector<Facts> facts_;
+};
+
+}  // namespace
+
+Placement choose_placement(const Program& program, const std::vector<bool>& is_live,
+                           Extents& extents) {
+  std::vector<Dims> orders = choose_orders(program, extents);
+  return {Chooser(program, is_live, orders, extents).run(), std::move(orders)};
+}
+
+}  // namespace bellows::cpu

@@ -1,0 +1,79 @@
+#include "bellows/runtime/execution/execution_log.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "bellows/ir/program/difference.h"
+#include "bellows/runtime/reports/events.h"
+
+namespace bellows {
+namespace {
+
+constexpr int kComparedGraphs = 32;
+
+Difference why_new(const std::vector<int32_t>& key) {
+  const Program program = decode(key);
+  std::optional<Program> nearest;
+  int least = std::numeric_limits<int>::max();
+  for (const std::vector<int32_t>* other : recent_keys(kComparedGraphs)) {
+    if (*other == key) continue;
+    Program candidate = decode(*other);
+    const int apart = distance(program, candidate);
+    const int shorter = std::min(count_of(program.instructions), count_of(candidate.instructions));
+    // The difference of graphs that have little in common would explain nothing.
+    if (apart < least && apart <= 2 * shorter + 8) {
+      least = apart;
+      nearest = std::move(candidate);
+    }
+  }
+  if (!nearest) return {"first", "no graph like it has run before"};
+  Difference difference = first_difference(program, *nearest);
+  difference.text.insert(0, "compared with the nearest cached graph, ");
+  return difference;
+}
+
+void add_run(EventLog& log, const Executable* executable, bool is_planned, const Linearized& work,
+             const StageTimes& times) {
+  const auto [entry, is_unseen] = log.graph_of.try_emplace(executable);
+  if (is_unseen || is_planned || log.graphs[entry->second].stages != times.stages) {
+    entry->second = count_of(log.graphs);
+    log.graphs.push_back({program_text(decode(work.key), work.arguments.slots), times.stages,
+                          std::vector<double>(times.seconds.size())});
+  }
+  LoggedGraph& graph = log.graphs[entry->second];
+  for (size_t i = 0; i < times.seconds.size(); ++i) graph.stage_seconds[i] += times.seconds[i];
+  log.events.back().graph = entry->second;
+}
+
+}  // namespace
+
+Outcome run_and_record(CachedExecutable cached, const Linearized& work, std::string_view cause,
+                       std::chrono::steady_clock::time_point start) {
+  const auto logs = detailed_logs();
+  Outcome outcome;
+  const StageTimes times =
+      run_execution(!logs.empty(), [&] { outcome = cached.executable->run(work.arguments); });
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const double in_kernels = std::accumulate(times.seconds.begin(), times.seconds.end(), 0.0);
+  const double outside_kernels = elapsed.count() - in_kernels;
+  const bool is_planned = cached.is_new || outcome.planned || outcome.compiled;
+
+  // Preparing is charged to the plan, and all else to the execution.
+  record(EventKind::Execution, cause, is_planned ? in_kernels : elapsed.count());
+  for (const auto& log : logs) {
+    add_run(*log, cached.executable, is_planned, work, times);
+  }
+  if (!is_planned) return outcome;
+  Difference why{"resized", "the graph is the same, but a size has left what its plan allowed for"};
+  if (cached.is_new && !logs.empty()) why = why_new(work.key);
+  for (const EventKind kind : {EventKind::Plan, EventKind::Compile}) {
+    if (kind == EventKind::Compile ? !outcome.compiled : !cached.is_new && !outcome.planned)
+      continue;
+    record(kind, why.text, outside_kernels);
+    for (const auto& log : logs) log->events.back().topic = why.kind;
+  }
+  return outcome;
+}
+
+}  // namespace bellows

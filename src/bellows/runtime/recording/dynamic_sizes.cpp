@@ -1,0 +1,86 @@
+#include "bellows/runtime/recording/dynamic_sizes.h"
+
+#include "bellows/ir/graph/expression.h"
+#include "bellows/ir/graph/graph_lock.h"
+#include "bellows/ir/size/polynomial.h"
+#include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/reports/events.h"
+#include "bellows/support/options.h"
+
+namespace bellows {
+namespace {
+
+constexpr std::string_view kForcingCause = "a data-dependent size was needed on the host";
+
+Value make_check(ArrayRef<Value> operands, ErrorKind kind, std::string message,
+                 ArrayRef<Size> asserted) {
+  const Value& value = operands[0];
+  Value check = make_node(Prim::Check, value.dtype(), value.shape(), operands, {}, asserted);
+  check->check =
+      std::make_shared<const CheckInfo>(CheckInfo{kind, std::move(message), current_site()});
+  add_check(check);
+  return check;
+}
+
+}  // namespace
+
+int64_t force(const Size& size) {
+  if (const auto known = size.known()) return *known;
+  if (const Range range = size.range(); range.low == range.high) return range.low;
+  forbid_if_strict("evaluating a data-dependent size on the host");
+  record(EventKind::ForcedSize, kForcingCause);
+  SmallVector<Value> definitions;
+  for_each_symbol(size, [&](const auto& symbol) { definitions.emplace_back(symbol->definition); });
+  compute(definitions, kForcingCause);
+  return with_known_values(size).constant();
+}
+
+bool guard(const Size& condition) {
+  const auto answer = decide(condition);
+  return answer ? *answer : force(condition) != 0;
+}
+
+Size data_dependent_size(const Value& definition, Range range) {
+  const Size size = new_symbol(definition, range);
+  if (range.low == range.high) return range.low;
+  if (!options().symbolic_sizes) force(size);
+  return size;
+}
+
+Value checked(const Value& value, const Value& condition, ErrorKind kind, std::string message,
+              ArrayRef<Value> details) {
+  // A check is kept once it has passed, so the root is a scalar, and the value merely waits for it.
+  SmallVector<Value> operands{condition, condition};
+  operands.append(details.begin(), details.end());
+  const Value root = make_check(operands, kind, std::move(message), {});
+  Value passed = make_node(Prim::Check, value.dtype(), value.shape(), {value, root});
+  passed->check = root->check;
+  return passed;
+}
+
+void expect(const Size& condition, ErrorKind kind, std::string message, ArrayRef<Size> details) {
+  const auto answer = decide(condition);
+  if (answer == true) return;
+  if (answer == false) {
+    for (const Size& detail : details) {
+      const size_t position = message.find("{}");
+      if (position == std::string::npos) break;
+      const auto known = detail.known();
+      message.replace(position, 2, known ? text(*known) : text("at most ", detail.range().high));
+    }
+    throw Error(kind, message);
+  }
+  const Value holds = ne(size_value(condition), 0);
+  SmallVector<Value> operands{holds, holds};
+  for (const Size& detail : details) operands.push_back(size_value(detail));
+  const Value check = make_check(operands, kind, std::move(message), {condition});
+  for_each_symbol(condition, [&](const std::shared_ptr<Symbol>& symbol) {
+    std::erase_if(symbol->assertions, [](const auto& other) { return other->is_computed(); });
+    if (!llvm::is_contained(symbol->assertions, check.shared())) {
+      symbol->assertions.push_back(check.shared());
+    }
+  });
+  assume(condition);
+}
+
+}  // namespace bellows

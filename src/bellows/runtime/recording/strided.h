@@ -1,0 +1,19 @@
+#pragma once
+
+#include "bellows/ir/graph/node.h"
+#include "bellows/ir/size/geometry.h"
+
+// Views, from strides to primitives. `base` holds a storage's elements in row-major order, in any
+// shape. A view becomes reshapes, slices, a permutation and a broadcast, or failing that a gather.
+
+namespace bellows {
+
+Value read_strided(const Value& base, const Geometry& view);
+
+/// `base`, with `update` in the places of a view that names none twice.
+Value write_strided(const Value& base, const Geometry& view, const Value& update);
+
+/// The base that holds just `update`, if the view covers all `capacity` elements of its storage.
+Value as_whole_base(const Geometry& view, const Size& capacity, const Value& update);
+
+}  // namespace bellows

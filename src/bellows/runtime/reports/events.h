@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bellows/runtime/reports/stages.h"
+#include "bellows/support/error.h"
+
+// What happened, for `counters()`, `explain()` and `strict()`. The caller holds the graph's lock.
+
+namespace bellows {
+
+enum class EventKind : uint8_t { Execution, Plan, Compile, ForcedSize, HostRead, Fallback };
+
+inline constexpr std::array<std::string_view, 6> kCounterNames = {
+    "executions", "plans", "compiles", "forced_sizes", "host_reads", "fallbacks"};
+
+struct Event {
+  EventKind kind;
+  std::string cause;
+  /// Null in a log that is not detailed.
+  std::shared_ptr<Site> site;
+  double seconds;
+  /// For a plan or a compile: the kind of Difference that called for it, "first" or "resized".
+  std::string_view topic;
+  /// For an execution: its place among the log's graphs.
+  int graph = -1;
+};
+
+/// A graph under one plan, with the total times of its executions.
+struct LoggedGraph {
+  std::string text;
+  Stages stages;
+  std::vector<double> stage_seconds;
+};
+
+struct EventLog {
+  /// It also wants source lines, graphs and the times of their stages, which cost time.
+  bool is_detailed;
+  std::vector<Event> events;
+  std::vector<LoggedGraph> graphs;
+  /// For each executable, its latest entry in `graphs`.
+  std::map<const void*, int> graph_of;
+};
+
+std::array<int64_t, kCounterNames.size()>& counters();
+
+/// Counts the event, and keeps it for each open log.
+void record(EventKind kind, std::string_view cause, double seconds = 0);
+
+/// Collects events until it is released.
+std::shared_ptr<EventLog> open_event_log(bool is_detailed);
+
+SmallVector<std::shared_ptr<EventLog>> detailed_logs();
+
+/// Sets strictness for the calling thread, and returns what it was.
+bool set_strict(bool strict);
+
+/// Raises in a strict thread. `what` completes "strict() forbids".
+void forbid_if_strict(std::string_view what);
+
+}  // namespace bellows

@@ -1,0 +1,210 @@
+#include "bellows/support/memory/memory.h"
+
+#include <llvm/Support/Compiler.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <ctime>
+#include <iomanip>
+#include <mutex>
+
+#include "bellows/support/error.h"
+#include "bellows/support/fork.h"
+#include "bellows/support/memory/arena.h"
+#include "bellows/support/memory/memory_limit.h"
+
+namespace bellows {
+namespace {
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+// Smaller blocks live apart, so that a kept scalar cannot split the room for an activation.
+constexpr int64_t kLargeBlock = int64_t{64} << 10;
+constexpr time_t kSecondsUntilStale = 10;
+
+// The sanitizer finds overruns and leaks only in blocks from its own allocator.
+constexpr bool kSanitized = LLVM_ADDRESS_SANITIZER_BUILD;
+
+std::string readable(int64_t bytes) {
+  return text(std::fixed, std::setprecision(2), static_cast<double>(bytes) / (1024 * kMiB), " GiB");
+}
+
+int64_t padded(int64_t bytes) {
+  const int64_t lines = std::max<int64_t>((bytes + Arena::kAlignment - 1) / Arena::kAlignment, 1);
+  // Neighbours that are a multiple of 4 KiB apart would compete for the same sets of each cache.
+  const bool stagger = bytes >= kLargeBlock && lines % 64 == 0;
+  return (lines + (stagger ? 17 : 0)) * Arena::kAlignment;
+}
+
+time_t coarse_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec;
+}
+
+/// A few freed blocks of each tiny size, which spares most of them the splitting and merging.
+class Shelves {
+ public:
+  /// Null if there is none.
+  Arena::Block* take(int64_t size) {
+    Shelf* shelf = shelf_for(size);
+    return shelf && shelf->count > 0 ? shelf->blocks[--shelf->count] : nullptr;
+  }
+
+  /// False if there is no room.
+  bool put(Arena::Block* block) {
+    Shelf* shelf = shelf_for(block->size);
+    if (!shelf || shelf->count == shelf->blocks.size()) return false;
+    shelf->blocks[shelf->count++] = block;
+    return true;
+  }
+
+  void empty_into(Arena& arena) {
+    for (Shelf& shelf : shelves_) {
+      while (shelf.count > 0) arena.give_back(shelf.blocks[--shelf.count]);
+    }
+  }
+
+ private:
+  struct Shelf {
+    size_t count = 0;
+    std::array<Arena::Block*, 31> blocks{};
+  };
+
+  Shelf* shelf_for(int64_t size) {
+    const size_t index = size / Arena::kAlignment - 1;
+    return index < shelves_.size() ? &shelves_[index] : nullptr;
+  }
+
+  std::array<Shelf, 64> shelves_;
+};
+
+/// Keeps the accounts, and decides how many idle pages are worth keeping.
+class Heap {
+ public:
+  Arena::Block* take(int64_t bytes) {
+    check(bytes);
+    Arena& arena = arena_for(bytes);
+    const int64_t size = padded(bytes);
+    Arena::Block* block = shelves_.take(size);
+    if (!block) block = arena.take(size);
+    if (!block) {
+      release_all();
+      block = arena.take(size);
+    }
+    if (!block) refuse(bytes);
+    count(bytes);
+    // The new block's pages are still untouched, so the peak never includes what goes here.
+    release(resident() - (highest_ + highest_ / 2 + 64 * kMiB));
+    if (const time_t now = coarse_seconds(); now >= next_sweep_) {
+      next_sweep_ = now + kSecondsUntilStale;
+      small_.release_stale();
+      large_.release_stale();
+    }
+    return block;
+  }
+
+  void give_back(Arena::Block* block, int64_t bytes) {
+    if (!shelves_.put(block)) arena_for(bytes).give_back(block);
+    count(-bytes);
+    // There may be no later call in which to notice that the pages are stale.
+    release(small_.idle() + large_.idle() - capacity_ / 4);
+  }
+
+  void count(int64_t bytes) {
+    allocated_ += bytes;
+    peak_ = std::max(peak_, allocated_);
+    highest_ = std::max(highest_, allocated_);
+  }
+
+  void release_all() {
+    shelves_.empty_into(small_);
+    small_.release_all();
+    large_.release_all();
+    highest_ = allocated_;
+  }
+
+  void check(int64_t bytes) const {
+    if (bytes < 0) {
+      fail(ErrorKind::OutOfMemory, "Bellows cannot allocate ", bytes,
+           " bytes: a size is negative, or too large for 64 bits");
+    }
+    if (bytes > capacity_) {
+      fail(ErrorKind::OutOfMemory, "Bellows is out of memory: tried to allocate ", bytes,
+           " bytes (", readable(bytes), "), but this process can hold ", readable(capacity_));
+    }
+  }
+
+  [[noreturn]] void refuse(int64_t bytes) const {
+    fail(ErrorKind::OutOfMemory, "Bellows is out of memory: the system refused ", bytes, " bytes (",
+         readable(bytes), ") with ", readable(allocated_), " in use");
+  }
+
+  MemoryUse use() const { return {allocated_, peak_, std::max(allocated_, resident())}; }
+  void reset_peak() { peak_ = allocated_; }
+
+ private:
+  Arena& arena_for(int64_t bytes) { return bytes < kLargeBlock ? small_ : large_; }
+  int64_t resident() const { return small_.resident() + large_.resident(); }
+
+  void release(int64_t bytes) {
+    if (bytes <= 0) return;
+    const int64_t beyond_large = bytes - large_.idle();
+    large_.release(bytes);
+    if (beyond_large > 0) small_.release(beyond_large);
+  }
+
+  const int64_t capacity_ = memory_capacity();
+  Shelves shelves_;
+  Arena small_{64 * kMiB};
+  Arena large_{1024 * kMiB};
+  int64_t allocated_ = 0;
+  int64_t peak_ = 0;
+  int64_t highest_ = 0;  // As `peak_`, but resetting a statistic must not cost page faults.
+  time_t next_sweep_ = 0;
+};
+
+constinit std::mutex heap_mutex;
+
+[[gnu::constructor(kInnerLock)]] void guard_heap() { hold_across_fork<heap_mutex>(); }
+
+/// The heap, locked until the end of the expression.
+class LockedHeap {
+ public:
+  Heap* operator->() const {
+    static auto* const heap = new Heap;  // Never destroyed: tensors may be released during exit.
+    return heap;
+  }
+
+ private:
+  std::lock_guard<std::mutex> lock_{heap_mutex};
+};
+
+Memory allocate_sanitized(int64_t bytes) {
+  check_allocatable(bytes);
+  void* address = nullptr;
+  if (posix_memalign(&address, Arena::kAlignment, bytes) != 0) LockedHeap()->refuse(bytes);
+  LockedHeap()->count(bytes);
+  return {address, [bytes](void* block) {
+            std::free(block);
+            LockedHeap()->count(-bytes);
+          }};
+}
+
+}  // namespace
+
+Memory allocate(int64_t bytes) {
+  if (kSanitized) return allocate_sanitized(bytes);
+  Arena::Block* block = LockedHeap()->take(bytes);
+  return {block->address, [block, bytes](void*) { LockedHeap()->give_back(block, bytes); }};
+}
+
+void check_allocatable(int64_t bytes) { LockedHeap()->check(bytes); }
+
+MemoryUse memory_use() { return LockedHeap()->use(); }
+
+void reset_peak_memory() { LockedHeap()->reset_peak(); }
+
+void release_unused_memory() { LockedHeap()->release_all(); }
+
+}  // namespace bellows

@@ -1,0 +1,116 @@
+#include "bellows/torch/dispatch/autocast.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "bellows/support/containers.h"
+#include "bellows/torch/tensor/boundary.h"
+
+// From ATen/autocast_mode.h, which includes the declaration of every operator.
+namespace at::autocast {
+TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
+TORCH_API Tensor cached_cast(ScalarType to_type, const Tensor& arg, DeviceType device_type);
+}  // namespace at::autocast
+
+namespace bellows {
+namespace {
+
+using c10::IValue;
+
+constexpr c10::DispatchKey kAutocastKey = c10::DispatchKey::AutocastPrivateUse1;
+
+enum class Policy : uint8_t { Narrow, Float, Widest };
+
+// The dispatcher tells which operators the CPU casts, but not to what.
+Policy policy_of(const c10::OperatorHandle& op) {
+  constexpr std::string_view kNarrow[] = {"_addmm_activation",
+                                          "_convolution",
+                                          "_native_multi_head_attention",
+                                          "addbmm",
+                                          "addmm",
+                                          "baddbmm",
+                                          "bmm",
+                                          "conv1d",
+                                          "conv2d",
+                                          "conv3d",
+                                          "conv_tbc",
+                                          "conv_transpose1d",
+                                          "conv_transpose2d",
+                                          "conv_transpose3d",
+                                          "linalg_vecdot",
+                                          "linear",
+                                          "lstm",
+                                          "matmul",
+                                          "mkldnn_rnn_layer",
+                                          "mm",
+                                          "prelu",
+                                          "scaled_dot_product_attention"};
+  constexpr std::string_view kWidest[] = {"_thnn_fused_gru_cell", "_thnn_fused_lstm_cell", "cat",
+                                          "index_copy", "stack"};
+  const std::string name = op.schema().name().substr(op.schema().name().rfind(':') + 1);
+  if (llvm::is_contained(kNarrow, name)) return Policy::Narrow;
+  return llvm::is_contained(kWidest, name) ? Policy::Widest : Policy::Float;
+}
+
+// The CPU reaches recurrent layers through other operators than the device does.
+bool is_cast(const c10::OperatorHandle& op) {
+  constexpr std::string_view kRecurrent[] = {"aten::lstm", "aten::_thnn_fused_gru_cell",
+                                             "aten::_thnn_fused_lstm_cell"};
+  return op.schema().name().starts_with("aten::") &&
+         (op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU) ||
+          llvm::is_contained(kRecurrent, op.schema().name()));
+}
+
+bool holds_float32(const IValue& value) {
+  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), holds_float32);
+  return value.isTensor() && value.toTensor().defined() && value.toTensor().is_privateuseone() &&
+         value.toTensor().scalar_type() == c10::kFloat;
+}
+
+// Leaves alone what is not a float of at most 32 bits on the device.
+IValue cast_to(c10::ScalarType type, const IValue& value) {
+  if (value.isTensor()) return at::autocast::cached_cast(type, value.toTensor(), kDeviceType);
+  if (!value.isTensorList()) return value;
+  c10::List<at::Tensor> list;
+  for (const IValue& element : value.toListRef()) list.push_back(cast_to(type, element).toTensor());
+  return list;
+}
+
+class CastingKernel final : public c10::OperatorKernel {
+ public:
+  explicit CastingKernel(Policy policy) : policy_(policy) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
+                  std::vector<IValue>* stack) const {
+    const c10::impl::ExcludeDispatchKeyGuard no_second_cast(kAutocastKey);
+    const auto first = stack->end() - static_cast<ptrdiff_t>(op.schema().arguments().size());
+    const bool is_wide =
+        policy_ == Policy::Float ||
+        (policy_ == Policy::Widest && std::any_of(first, stack->end(), holds_float32));
+    const auto type = is_wide ? c10::kFloat : at::autocast::get_autocast_dtype(kDeviceType);
+    for (auto value = first; value != stack->end(); ++value) *value = cast_to(type, *value);
+    op.callBoxed(stack);
+  }
+
+ private:
+  Policy policy_;
+};
+
+}  // namespace
+
+void register_autocast() {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  if (!dispatcher.hasBackendFallbackForDispatchKey(kAutocastKey)) {
+    new c10::RegistrationHandleRAII(dispatcher.registerFallback(
+        kAutocastKey, c10::KernelFunction::makeFallthrough(), "Bellows"));
+  }
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || !is_cast(*op)) continue;
+    auto kernel =
+        c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(policy_of(*op)));
+    new c10::RegistrationHandleRAII(dispatcher.registerImpl(name, kAutocastKey, std::move(kernel),
+                                                            std::nullopt, nullptr, "Bellows"));
+  }
+}
+
+}  // namespace bellows

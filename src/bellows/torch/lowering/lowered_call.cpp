@@ -1,0 +1,197 @@
+#include "bellows/torch/lowering/lowered_call.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/core/stack.h>
+
+#include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/execution/step_boundary.h"
+#include "bellows/torch/lowering/rules.h"
+#include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/storage.h"
+#include "bellows/torch/tensor/tensor.h"
+
+namespace bellows {
+namespace {
+
+struct Write {
+  c10::TensorImpl* tensor;
+  Value value;
+};
+
+// Guarded by the graph's lock.
+std::vector<Write> queued_writes;
+
+bool overlaps_itself(const c10::TensorImpl& tensor) {
+  if (!symbolic_geometry(tensor) && tensor.is_contiguous()) return false;
+  const Geometry geometry = geometry_of(tensor);
+  for (int dim = 0; dim < geometry.rank(); ++dim) {
+    if (geometry.strides[dim] == 0 && !surely(is_at_most(geometry.sizes[dim], 1))) return true;
+  }
+  return false;
+}
+
+// The overlaps that eager refuses. It does not look into tensors with gaps, and neither does this.
+bool clashes(const c10::TensorImpl& written, const c10::TensorImpl& read, bool is_pointwise) {
+  if (!read.has_storage() || &storage_of(written) != &storage_of(read)) return false;
+  const Geometry a = geometry_of(written);
+  const Geometry b = geometry_of(read);
+  // An empty `out=` tensor is about to grow over what is read.
+  if (a.numel() == 0) return !is_pointwise;
+  if (!dense_order(a) || !dense_order(b) || (is_pointwise && a == b)) return false;
+  return surely(is_less(a.offset, b.offset + b.numel())) &&
+         surely(is_less(b.offset, a.offset + a.numel()));
+}
+
+void require_writable(const LoweredOperator& op, const c10::IValue* arguments, int destination) {
+  const c10::TensorImpl& tensor = *arguments[destination].unsafeToTensorImpl();
+  for (int position = 0; position < op.inputs; ++position) {
+    if (position == destination) continue;
+    const c10::IValue& argument = arguments[position];
+    for (const auto& read :
+         argument.isList() ? argument.toListRef() : c10::ArrayRef<c10::IValue>(argument)) {
+      require(!read.isTensor() || !clashes(tensor, *read.unsafeToTensorImpl(), op.is_pointwise));
+    }
+  }
+}
+
+// An empty `out=` tensor takes the result's shape.
+void resize_output(c10::TensorImpl& tensor, const Result& result) {
+  Shape shape;
+  for (const Size& size : result.value.shape()) shape.push_back(force(size));
+  const int64_t bytes =
+      (product(shape).constant() + tensor.storage_offset()) * byte_size(result.value.dtype());
+  c10::StorageImpl& storage = *tensor.unsafe_storage().unsafeGetStorageImpl();
+  if (bytes > force(bytes_of(storage))) resize_storage(storage, bytes);
+  set_geometry(tensor, {shape, dense_strides(shape, result.layout), tensor.storage_offset()});
+}
+
+void write_result(const LoweredOperator& op, const c10::IValue* arguments, int destination,
+                  const Result& result) {
+  c10::TensorImpl& tensor = *arguments[destination].unsafeToTensorImpl();
+  require(is_on_device(tensor) && result.value);
+  const Operand target(&tensor);
+  const bool is_out = destination >= op.inputs;
+  require(target.dtype() == result.value.dtype() ||
+          (!is_out && op.is_pointwise && can_cast(result.value.dtype(), target.dtype())));
+  require_writable(op, arguments, destination);
+  if (!surely_equal(target.shape(), result.value.shape())) {
+    require(is_out);
+    if (target.numel() == 0) {
+      resize_output(tensor, result);
+    } else {
+      require(
+          std::ranges::equal(target.shape(), result.value.shape(),
+                             [](const Size& a, const Size& b) { return guard(is_equal(a, b)); }));
+    }
+  }
+  write_on_success(tensor, result.value);
+}
+
+void require_this_device(const LoweredOperator& op, const c10::IValue* arguments) {
+  if (op.device_argument >= 0 && arguments[op.device_argument].isDevice()) {
+    const c10::Device device = arguments[op.device_argument].toDevice();
+    require(device.type() == kDeviceType && device.index() <= 0);
+  }
+  if (op.layout_argument >= 0 && arguments[op.layout_argument].isInt()) {
+    // Gradient formulas make plain tensors with the options of a jagged one.
+    const c10::Layout layout = arguments[op.layout_argument].toLayout();
+    require(layout == c10::kStrided || layout == c10::kJagged);
+  }
+}
+
+// New tensors are seen by nobody yet, so they may be made under the lock.
+SmallVector<at::TensorBase, 3> record(const LoweredOperator& op, const c10::IValue* arguments) {
+  require_this_device(op, arguments);
+  const Results results = op.lowering(Call(arguments, op.inputs + (op.reads_dtype_of_out ? 1 : 0)));
+  SmallVector<at::TensorBase, 3> tensors(results.size());
+  ensure(op.returns_list || results.size() == op.destinations.size(), "a lowering gave ",
+         results.size(), " results");
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!op.returns_list && op.destinations[i] >= 0) {
+      write_result(op, arguments, op.destinations[i], results[i]);
+    } else if (results[i].value) {
+      tensors[i] = new_tensor(results[i].value, results[i].layout);
+    }
+  }
+  for (const Write& write : queued_writes) {
+    cell_of(storage_of(*write.tensor)).write(written(*write.tensor, write.value));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void decline() { throw Declined(); }
+
+void write_on_success(c10::TensorImpl& tensor, const Value& value) {
+  require(!overlaps_itself(tensor));
+  queued_writes.push_back({&tensor, value});
+}
+
+LoweredOperator::LoweredOperator(Lowering lowering, const c10::FunctionSchema& schema,
+                                 bool is_pointwise)
+    : lowering(lowering),
+      name_hash(std::hash<std::string>()(schema.name())),
+      arguments(count_of(schema.arguments())),
+      inputs(arguments),
+      returns_list(schema.returns().size() == 1 &&
+                   schema.returns()[0].type()->kind() == c10::ListType::Kind),
+      is_pointwise(is_pointwise) {
+  for (int position = 0; position < arguments; ++position) {
+    const c10::Argument& argument = schema.arguments()[position];
+    if (argument.is_out()) inputs = std::min(inputs, position);
+    if (argument.name() == "device") device_argument = position;
+    if (argument.name() == "layout") layout_argument = position;
+  }
+  for (const c10::Argument& result : schema.returns()) {
+    if (result.type()->kind() == c10::IntType::Kind)
+      unused_numbers.push_back(count_of(destinations));
+    const auto aliases = [&](const c10::Argument& argument) {
+      return result.alias_info() && argument.alias_info() &&
+             *argument.alias_info() == *result.alias_info();
+    };
+    const auto found = std::ranges::find_if(schema.arguments(), aliases);
+    destinations.push_back(found == schema.arguments().end()
+                               ? -1
+                               : static_cast<int>(found - schema.arguments().begin()));
+  }
+}
+
+bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack) {
+  const c10::IValue* arguments = stack.data() + stack.size() - op.arguments;
+  SmallVector<at::TensorBase, 3> tensors;
+  const bool is_lowered = with_graph([&] {
+    const uint64_t start = recorded_node_count();
+    try {
+      tensors = record(op, arguments);
+    } catch (const Declined&) {
+      queued_writes.clear();
+      drop_checks_after(start);
+      return false;
+    } catch (...) {
+      queued_writes.clear();
+      throw;
+    }
+    queued_writes.clear();
+    note_operator(op.name_hash, static_cast<int64_t>(recorded_node_count() - start));
+    return true;
+  });
+  if (!is_lowered) return false;
+
+  for (size_t i = 0; i < tensors.size() && !op.returns_list; ++i) {
+    if (op.destinations[i] >= 0) tensors[i] = arguments[op.destinations[i]].toTensor();
+  }
+  torch::jit::drop(stack, op.arguments);
+  if (op.returns_list) {
+    stack.emplace_back(std::vector<at::Tensor>(tensors.begin(), tensors.end()));
+    return true;
+  }
+  for (int i = 0; i < count_of(tensors); ++i) {
+    const bool is_number = llvm::is_contained(op.unused_numbers, i);
+    stack.push_back(is_number ? c10::IValue(0) : c10::IValue(at::Tensor(std::move(tensors[i]))));
+  }
+  return true;
+}
+
+}  // namespace bellows

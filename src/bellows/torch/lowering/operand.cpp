@@ -1,0 +1,120 @@
+#include "bellows/torch/lowering/operand.h"
+
+#include <cstring>
+
+#include "bellows/torch/lowering/lowered_call.h"
+#include "bellows/torch/lowering/lowering.h"
+#include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/storage.h"
+#include "bellows/torch/tensor/tensor.h"
+
+namespace bellows {
+namespace {
+
+// Indices may stay on the CPU. They are few, so a plain loop copies them.
+Value upload(const c10::TensorImpl& tensor, DType dtype) {
+  const int size = byte_size(dtype);
+  Memory memory = allocate(tensor.numel() * size);
+  for (int64_t element = 0; element < tensor.numel(); ++element) {
+    int64_t position = 0;
+    for (int64_t dim = tensor.dim() - 1, rest = element; dim >= 0; rest /= tensor.size(dim--)) {
+      position += rest % tensor.size(dim) * tensor.stride(dim);
+    }
+    std::memcpy(static_cast<char*>(memory.get()) + element * size,
+                static_cast<const char*>(tensor.data()) + position * size, size);
+  }
+  return input_from(std::move(memory), dtype, geometry_of(tensor).sizes);
+}
+
+}  // namespace
+
+Operand::Operand(c10::TensorImpl* tensor) {
+  constexpr c10::DispatchKeySet kLazyBits(
+      {c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor});
+  const auto dtype =
+      tensor->dtype_initialized() ? to_dtype(tensor->dtype().toScalarType()) : std::nullopt;
+  if (!dtype || tensor->layout() != c10::kStrided || tensor->key_set().has_any(kLazyBits))
+    decline();
+  dtype_ = *dtype;
+  is_number_ = tensor->is_wrapped_number();
+  if (const Geometry* geometry = symbolic_geometry(*tensor)) {
+    shape_ = geometry->sizes;
+  } else {
+    shape_.assign(tensor->sizes().begin(), tensor->sizes().end());
+  }
+  if (is_on_device(*tensor)) {
+    tensor_ = tensor;
+    return;
+  }
+  require(tensor->is_cpu() && (shape_.empty() || !is_float(dtype_)));
+  if (!shape_.empty()) {
+    value_ = upload(*tensor, dtype_);
+    return;
+  }
+  Bits bits = 0;
+  std::memcpy(&bits, tensor->data(), byte_size(dtype_));
+  host_bits_ = bits;
+}
+
+Operand::Operand(Value value)
+    : dtype_(value.dtype()), shape_(value.shape()), value_(std::move(value)) {}
+
+Operand Operand::of_number(double number) {
+  Operand result;
+  result.dtype_ = DType::F64;
+  result.is_number_ = true;
+  result.host_bits_ = to_bits(number, DType::F64);
+  return result;
+}
+
+Operand Operand::of_number(int64_t number) {
+  Operand result;
+  result.dtype_ = DType::I64;
+  result.is_number_ = true;
+  result.host_bits_ = to_bits(number, DType::I64);
+  return result;
+}
+
+Operand Operand::of_number(bool number) {
+  Operand result = of_number(int64_t{number});
+  result.dtype_ = DType::Bool;
+  return result;
+}
+
+Operand Operand::of_symbolic_number(Value value, std::optional<Size> size) {
+  Operand result(std::move(value));
+  result.is_number_ = true;
+  result.size_ = std::move(size);
+  return result;
+}
+
+Shape Operand::strides() const {
+  return tensor_ ? geometry_of(*tensor_).strides : dense_strides(shape_);
+}
+
+std::optional<double> Operand::host_value() const {
+  return host_bits_ ? std::optional(bits_to_double(*host_bits_, dtype_)) : std::nullopt;
+}
+
+std::optional<Size> Operand::as_size() const {
+  return host_bits_ && !is_float(dtype_) ? bits_to_integer(*host_bits_, dtype_) : size_;
+}
+
+Value Operand::value() const {
+  if (!value_) value_ = host_bits_ ? parameter(*host_bits_, dtype_) : read(*tensor_);
+  return value_;
+}
+
+Value Operand::as(DType dtype) const {
+  if (!host_bits_ || dtype == dtype_) return cast(value(), dtype);
+  return parameter(is_float(dtype_) ? to_bits(bits_to_double(*host_bits_, dtype_), dtype)
+                                    : to_bits(bits_to_integer(*host_bits_, dtype_), dtype),
+                   dtype);
+}
+
+void Operand::assign(const Value& value) const {
+  require(tensor_ != nullptr);
+  write_on_success(*tensor_, value);
+}
+
+}  // namespace bellows

@@ -1,0 +1,199 @@
+#include "bellows/torch/lowering/rules.h"
+
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/TensorImpl.h>
+
+#include <algorithm>
+
+#include "bellows/ir/size/geometry.h"
+#include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/tensor.h"
+
+namespace bellows {
+namespace {
+
+int category(DType dtype) { return is_float(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
+
+bool is_plainly_contiguous(const Operand& operand) {
+  const c10::TensorImpl* tensor = operand.tensor();
+  if (!tensor || operand.rank() <= 1) return true;
+  if (const Geometry* geometry = symbolic_geometry(*tensor))
+    return geometry->strides == dense_strides(geometry->sizes);
+  return tensor->is_contiguous();
+}
+
+using Strides = SmallVector<int64_t, 6>;
+
+// TensorIterator's insertion sort: the first operand that tells two dimensions apart decides.
+Layout sorted_by_strides(ArrayRef<Size> shape, ArrayRef<Strides> operands) {
+  const auto should_swap = [&](int inner, int outer) {
+    for (const Strides& strides : operands) {
+      if (strides[inner] == 0 || strides[outer] == 0) continue;
+      if (strides[inner] != strides[outer]) return strides[inner] > strides[outer] ? 1 : -1;
+      if (typical_value(shape[inner]) > typical_value(shape[outer])) return 1;
+    }
+    return 0;
+  };
+  Layout order = dims_between(0, count_of(shape));
+  std::ranges::reverse(order);
+  for (int next = 1; next < count_of(order); ++next) {
+    for (int moved = next, other = next - 1; other >= 0; --other) {
+      const int verdict = should_swap(order[other], order[moved]);
+      if (verdict < 0) break;
+      if (verdict > 0) std::swap(order[other], order[std::exchange(moved, other)]);
+    }
+  }
+  std::ranges::reverse(order);
+  return order;
+}
+
+Strides broadcast_strides(const Operand& operand, ArrayRef<Size> shape) {
+  Strides result(shape.size());
+  const Shape strides = operand.strides();
+  const int skipped = count_of(shape) - operand.rank();
+  for (int dim = std::max(-skipped, 0); dim < operand.rank(); ++dim) {
+    const bool stretches = operand.size(dim) == 1 && shape[skipped + dim] != 1;
+    result[skipped + dim] = stretches ? 0 : typical_value(strides[dim]);
+  }
+  return result;
+}
+
+Size broadcast_size(const Size& a, const Size& b) {
+  if (a == b || b == 1) return a;
+  if (a == 1) return b;
+  if (surely_equal(a, b)) return a;
+  if (guard(is_equal(a, 1))) return b;
+  if (!guard(is_equal(b, 1))) require_equal(a, b);
+  return a;
+}
+
+}  // namespace
+
+DType default_float_type() {
+  return to_dtype(c10::get_default_dtype_as_scalartype()).value_or(DType::F32);
+}
+
+DType promote_types(DType a, DType b) {
+  if (a > b) std::swap(a, b);
+  if (a == DType::U8 && b == DType::I8) return DType::I16;
+  return a == DType::F16 && b == DType::BF16 ? DType::F32 : b;
+}
+
+DType result_type(Operands operands) {
+  // Tensors with dimensions, then those without, then numbers. A later rank counts only if it is of
+  // a higher category.
+  std::optional<DType> by_rank[3];
+  for (const Operand* operand : operands) {
+    if (!operand) continue;
+    auto& slot = by_rank[operand->is_number() ? 2 : operand->rank() == 0 ? 1 : 0];
+    const DType dtype = operand->is_number() && is_float(operand->dtype()) ? default_float_type()
+                                                                           : operand->dtype();
+    slot = promote_types(slot.value_or(dtype), dtype);
+  }
+  std::optional<DType> result;
+  for (const auto& dtype : by_rank) {
+    if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
+  }
+  return result.value_or(DType::Bool);
+}
+
+bool can_cast(DType from, DType to) { return category(from) <= category(to); }
+
+int wrap_dim(int64_t dim, int rank) {
+  const int64_t limit = std::max(rank, 1);
+  require(dim >= -limit && dim < limit);
+  return static_cast<int>(dim < 0 ? dim + limit : dim);
+}
+
+void require_size(const Size& condition, ErrorKind kind, const char* message,
+                  ArrayRef<Size> details) {
+  if (condition == 1) return;
+  require(decide(condition) != false);
+  expect(condition, kind, message, details);
+}
+
+void require_equal(const Size& a, const Size& b) {
+  if (a == b) return;
+  require_size(is_equal(a, b), ErrorKind::Runtime, "sizes that must match are {} and {}", {a, b});
+}
+
+void require_equal(ArrayRef<Size> a, ArrayRef<Size> b) {
+  require(a.size() == b.size());
+  for (size_t dim = 0; dim < a.size(); ++dim) require_equal(a[dim], b[dim]);
+}
+
+Shape broadcast_shapes(ArrayRef<Size> a, ArrayRef<Size> b) {
+  Shape shape(a.size() >= b.size() ? a : b);
+  for (size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
+    shape[shape.size() - back] = broadcast_size(a[a.size() - back], b[b.size() - back]);
+  }
+  return shape;
+}
+
+Shape broadcast_shapes(Operands operands) {
+  Shape shape;
+  for (const Operand* operand : operands) {
+    if (operand && operand->rank() > 0 && operand->shape() != shape)
+      shape = broadcast_shapes(shape, operand->shape());
+  }
+  return shape;
+}
+
+Value expand_to(const Value& x, ArrayRef<Size> shape) {
+  const int skipped = count_of(shape) - x.rank();
+  require(skipped >= 0);
+  Value fitted = x;
+  for (int dim = 0; dim < x.rank(); ++dim) {
+    const Size& size = x.size(dim);
+    const Size& wanted = shape[skipped + dim];
+    if (size == 1 || size == wanted) continue;
+    const bool stretches = !surely_equal(size, wanted) && guard(is_equal(size, 1));
+    if (!stretches) require_equal(size, wanted);
+    // A slice of everything renames the size, so that later operators see one expression.
+    fitted = slice(fitted, dim, 0, stretches ? Size(1) : wanted);
+  }
+  return broadcast_to(fitted, shape);
+}
+
+Layout pointwise_layout(ArrayRef<Size> shape, Operands operands) {
+  if (std::ranges::all_of(operands,
+                          [](const Operand* x) { return !x || is_plainly_contiguous(*x); }))
+    return {};
+  SmallVector<Strides, 3> strides;
+  bool all_channels_last = shape.size() == 4;
+  for (const Operand* operand : operands) {
+    if (!operand) continue;
+    strides.push_back(broadcast_strides(*operand, shape));
+    all_channels_last = all_channels_last && ArrayRef<Size>(operand->shape()) == shape &&
+                        operand->tensor() &&
+                        surely(is_dense_in(geometry_of(*operand->tensor()), {0, 2, 3, 1}));
+  }
+  return all_channels_last ? Layout{0, 2, 3, 1} : sorted_by_strides(shape, strides);
+}
+
+Layout layout_of(MemoryFormat format, int rank) {
+  if (format == MemoryFormat::Contiguous) return {};
+  require(format != MemoryFormat::Preserve &&
+          rank == (format == MemoryFormat::ChannelsLast ? 4 : 5));
+  Layout order = dims_between(0, rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Layout layout_like(const Operand& operand, std::optional<MemoryFormat> format) {
+  if (format && *format != MemoryFormat::Preserve) return layout_of(*format, operand.rank());
+  if (!operand.tensor() || operand.rank() <= 1) return {};
+  const Geometry geometry = geometry_of(*operand.tensor());
+  if (geometry.strides == dense_strides(geometry.sizes)) return {};
+  if (auto order = dense_order(geometry)) return std::move(*order);
+  return sorted_by_strides(operand.shape(), {broadcast_strides(operand, operand.shape())});
+}
+
+MemoryFormat suggested_format(const Operand& operand) {
+  const c10::TensorImpl* tensor = operand.tensor();
+  if (tensor && tensor->is_strides_like_channels_last()) return MemoryFormat::ChannelsLast;
+  return tensor && tensor->is_strides_like_channels_last_3d() ? MemoryFormat::ChannelsLast3d
+                                                              : MemoryFormat::Contiguous;
+}
+
+}  // namespace bellows

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "bellows/ir/size/geometry.h"
+#include "bellows/torch/lowering/lowering.h"
+
+namespace bellows {
+
+/// The geometries of a view operator's results, for sizes that may be symbolic. It declines where
+/// eager raises, and where it cannot tell. Static views are left to PyTorch's own kernels.
+using ViewRule = SmallVector<Geometry, 1> (*)(const Geometry& self, const Call& call);
+
+/// `shape` with its -1 filled in, required to hold `numel` elements.
+Shape inferred_shape(Shape shape, const Size& numel);
+
+/// By ATen's name, as in "slice.Tensor". Null if there is none.
+ViewRule find_view_rule(std::string_view name);
+
+}  // namespace bellows

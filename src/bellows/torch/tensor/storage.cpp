@@ -1,0 +1,184 @@
+#include "bellows/torch/tensor/storage.h"
+
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <atomic>
+#include <cstring>
+#include <unordered_set>
+
+#include "bellows/ir/graph/expression.h"
+#include "bellows/runtime/buffer.h"
+#include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/sym_nodes.h"
+
+namespace bellows {
+namespace {
+
+struct State {
+  Cell cell;
+  // Set while the storage's size is symbolic.
+  c10::StorageImpl* unsized = nullptr;
+};
+
+std::unordered_set<State*>& unsized_states() {
+  static auto* states = new std::unordered_set<State*>();
+  return *states;
+}
+
+void delete_state(void* context) {
+  const GraphLock lock;
+  auto* state = static_cast<State*>(context);
+  if (state->unsized) unsized_states().erase(state);
+  delete state;
+}
+
+// Ranges do not overlap, since serializers find shared tensors by comparing them. No processor maps
+// these addresses, so code that mistakes one for memory fails at once.
+c10::DataPtr new_pointer(int64_t bytes) {
+  constexpr uint64_t kFirst = uint64_t{1} << 61;
+  constexpr int64_t kLongest = int64_t{1} << 38;
+  static std::atomic<uint64_t> used{0};
+  const uint64_t offset = used.fetch_add((std::min(bytes, kLongest) / 64 + 1) * 64);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {reinterpret_cast<void*>(kFirst + offset % kFirst), new State(), delete_state,
+          the_device()};
+}
+
+State& state_of(const c10::StorageImpl& storage) {
+  const c10::DataPtr& pointer = storage.data_ptr();
+  if (pointer.get_deleter() != delete_state) {
+    fail(ErrorKind::Unsupported, "a tensor on this device cannot be made from foreign memory");
+  }
+  return *static_cast<State*>(pointer.get_context());
+}
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    with_graph([&] { check_allocatable(static_cast<int64_t>(bytes)); });
+    return new_pointer(static_cast<int64_t>(bytes));
+  }
+  void copy_data(void* /*to*/, const void* /*from*/, size_t /*count*/) const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "storages on this device are not copied through pointers");
+  }
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override { release_unused_memory(); }
+  void recordStream(const c10::DataPtr& /*pointer*/, c10::Stream /*stream*/) override {}
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+  void resetPeakStats(c10::DeviceIndex /*device*/) override { reset_peak_memory(); }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
+    const MemoryUse use = memory_use();
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocated_bytes[0].current = use.allocated;
+    stats.allocated_bytes[0].peak = use.peak_allocated;
+    stats.reserved_bytes[0].current = use.reserved;
+    stats.reserved_bytes[0].peak = std::max(use.reserved, use.peak_allocated);
+    return stats;
+  }
+};
+
+Memory copy_of(const void* data, int64_t kept, int64_t bytes) {
+  Memory copy = allocate(bytes);
+  if (kept > 0) std::memcpy(copy.get(), data, kept);
+  std::memset(static_cast<char*>(copy.get()) + kept, 0, bytes - kept);
+  return copy;
+}
+
+}  // namespace
+
+c10::Allocator* device_allocator() {
+  static auto* allocator = new Allocator();
+  return allocator;
+}
+
+c10::Storage new_storage(const Size& bytes) {
+  const auto known = bytes.known();
+  if (known) check_allocatable(*known);
+  auto storage = c10::make_intrusive<c10::StorageImpl>(
+      c10::StorageImpl::use_byte_size_t(), known ? c10::SymInt(*known) : to_sym_int(bytes),
+      new_pointer(known ? *known : bytes.range().high), device_allocator(), true);
+  if (!known) {
+    State& state = state_of(*storage);
+    state.unsized = storage.get();
+    unsized_states().insert(&state);
+  }
+  return {std::move(storage)};
+}
+
+Cell& cell_of(const c10::StorageImpl& storage) { return state_of(storage).cell; }
+
+Size bytes_of(const c10::StorageImpl& storage) { return to_size(storage.sym_nbytes()); }
+
+Value input_from(Memory memory, DType dtype, ArrayRef<Size> shape) {
+  return input(dtype, shape, std::make_shared<ResidentBuffer>(std::move(memory)));
+}
+
+Value contents_of(const c10::StorageImpl& storage, DType dtype) {
+  const Value& value = cell_of(storage).value();
+  if (!value) return zeros({floor_div(bytes_of(storage), byte_size(dtype))}, dtype);
+  if (value->error) throw Error(*value->error);
+  if (value.dtype() == dtype) return value;
+  const bool has_bool = dtype == DType::Bool || value.dtype() == DType::Bool;
+  if (byte_size(value.dtype()) == byte_size(dtype) && !has_bool) return bitcast(value, dtype);
+  compute_storages({&storage}, "a tensor was viewed as a dtype of another size");
+  return input_from(host_memory(storage), dtype, {force(bytes_of(storage)) / byte_size(dtype)});
+}
+
+void resize_storage(c10::StorageImpl& storage, int64_t bytes) {
+  check_allocatable(bytes);
+  const int64_t before = force(bytes_of(storage));
+  Cell& cell = cell_of(storage);
+  Value resized;
+  if (cell.value() && before > 0 && bytes > 0) {
+    compute_storages({&storage}, "a storage was resized");
+    resized = input_from(copy_of(host_memory(storage).get(), std::min(before, bytes), bytes),
+                         DType::U8, {bytes});
+  }
+  storage.set_data_ptr_noswap(new_pointer(bytes));
+  storage.set_nbytes(static_cast<size_t>(bytes));
+  if (resized) cell_of(storage).write(resized);
+}
+
+void compute_storages(ArrayRef<const c10::StorageImpl*> storages, std::string_view cause) {
+  SmallVector<Value> values;
+  for (const c10::StorageImpl* storage : storages) {
+    Cell& cell = cell_of(*storage);
+    if (!cell.value()) {
+      const int64_t bytes = force(bytes_of(*storage));
+      cell.write(input_from(copy_of(nullptr, 0, bytes), DType::U8, {bytes}));
+    }
+    values.push_back(cell.value());
+  }
+  compute(values, cause);
+}
+
+Memory host_memory(const c10::StorageImpl& storage) {
+  return resident(*cell_of(storage).value()->buffer).on_host();
+}
+
+Memory private_host_memory(const c10::StorageImpl& storage) {
+  Cell& cell = cell_of(storage);
+  const Value& value = cell.value();
+  Memory memory = host_memory(storage);
+  // The two owners of the memory are its buffer and this function.
+  if (value.shared().use_count() > 1 || value->buffer.use_count() > 1 || memory.use_count() > 2) {
+    const int64_t bytes = force(bytes_of(storage));
+    memory = copy_of(memory.get(), bytes, bytes);
+  }
+  // A new node, so that nothing that was learnt about the old one is taken to hold.
+  cell.write(input_from(memory, value.dtype(), value.shape()));
+  return memory;
+}
+
+void publish_storage_sizes() {
+  std::erase_if(unsized_states(), [](State* state) {
+    const auto bytes = bytes_of(*state->unsized).known();
+    if (bytes) std::exchange(state->unsized, nullptr)->set_nbytes(static_cast<size_t>(*bytes));
+    return bytes.has_value();
+  });
+}
+
+}  // namespace bellows

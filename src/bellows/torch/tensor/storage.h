@@ -1,0 +1,41 @@
+#pragma once
+
+#include <c10/core/Storage.h>
+
+#include "bellows/ir/graph/node.h"
+#include "bellows/runtime/cell.h"
+#include "bellows/support/memory/memory.h"
+
+// A storage on the device is a stock StorageImpl. Its pointer is unique and stable but points at
+// nothing; the contents are a Cell in the pointer's context. The caller holds the graph's lock.
+
+namespace bellows {
+
+c10::Allocator* device_allocator();
+
+c10::Storage new_storage(const Size& bytes);
+
+Cell& cell_of(const c10::StorageImpl& storage);
+Size bytes_of(const c10::StorageImpl& storage);
+
+/// All of a storage, as elements of `dtype`. What was never written reads as zeros.
+Value contents_of(const c10::StorageImpl& storage, DType dtype);
+
+/// Keeps the bytes that still fit.
+void resize_storage(c10::StorageImpl& storage, int64_t bytes);
+
+/// Computes storages, in one execution.
+void compute_storages(ArrayRef<const c10::StorageImpl*> storages, std::string_view cause);
+
+/// The bytes of a storage that has been computed. They must not be changed.
+Memory host_memory(const c10::StorageImpl& storage);
+
+/// The same, shared with no other value, so that they may be changed until the next operator.
+Memory private_host_memory(const c10::StorageImpl& storage);
+
+Value input_from(Memory memory, DType dtype, ArrayRef<Size> shape);
+
+/// Gives each storage of a data-dependent size its true `nbytes`, once that is known.
+void publish_storage_sizes();
+
+}  // namespace bellows

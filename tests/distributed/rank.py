@@ -1,0 +1,145 @@
+"""One of two ranks on Gloo: `python -m tests.distributed.rank RANK STORE_FILE`.
+
+It prints the name of each check that holds. At the end, rank 1 dies.
+"""
+
+import os
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import torch_bellows
+from tests.support import assert_same, cases_of, seeded_randn
+
+
+def case_all_reduce_changes_only_its_tensor(rank, device):
+    grid = seeded_randn(rank, 3, 4).to(device) * 2
+    earlier, twin = grid + 1, grid.clone()
+    dist.all_reduce(grid[1], dist.ReduceOp.MAX)
+    result = dist.all_reduce(grid, async_op=True).get_future().wait()[0]
+    return grid, earlier, twin, result, result.device == grid.device
+
+
+def case_broadcast_and_reduce(rank, device):
+    sent, summed = (torch.arange(4).to(device) + 10 * rank for _ in range(2))
+    dist.broadcast(sent, src=1)
+    dist.reduce(summed, dst=0)
+    dist.barrier()
+    return sent, summed if rank == 0 else None
+
+
+def case_gathering(rank, device):
+    own = seeded_randn(rank, 4).to(device).exp()
+    parts, rooted = ([torch.empty_like(own) for _ in range(2)] for _ in range(2))
+    joined, objects = own.new_empty(8), [None, None]
+    dist.all_gather(parts, own)
+    dist.all_gather_single(joined, own)
+    dist.gather(own, rooted if rank == 0 else None)
+    dist.all_gather_object(objects, own[: rank + 1])
+    return parts, joined, rooted if rank == 0 else None, objects
+
+
+def case_scattering(rank, device):
+    own = seeded_randn(rank, 4).to(device).exp()
+    part, reduced, exchanged = own.new_empty(2), own.new_empty(2), torch.empty_like(own)
+    dist.scatter(part, list(own.chunk(2)) if rank == 1 else None, src=1)
+    dist.reduce_scatter_single(reduced, own)
+    dist.all_to_all_single(exchanged, own)
+    return part, reduced, exchanged, own
+
+
+def case_counts_that_differ(rank, device):
+    values = torch.arange(10.0).to(device) + 100 * rank
+    kept = values[values % 100 < 3 + 4 * rank]
+    received = values.new_empty([4, 6][rank])
+    dist.all_to_all_single(received, kept, [[1, 3], [2, 4]][rank], [[1, 2], [3, 4]][rank])
+    same_count = values[values % 100 > 6]
+    dist.all_reduce(same_count)
+    return received, same_count
+
+
+def case_both_ranks_start_with_receives(rank, device):
+    own, inbox = seeded_randn(rank, 2, 3).to(device) + 1, torch.zeros(3, 3).to(device)
+    transfers = [dist.irecv(inbox[row], 1 - rank, tag=row) for row in range(2)]
+    transfers += [dist.isend(own[row], 1 - rank, tag=row) for row in range(2)]
+    inbox[2] = 7
+    torch_bellows.sync()
+    for transfer in transfers:
+        transfer.wait()
+    source = dist.send(own, 1) if rank == 0 else dist.recv(own)
+    return inbox, own, source
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(6, 16), nn.GELU(), nn.Linear(16, 3))
+        self.spare = nn.Linear(2, 2)
+        self.register_buffer("scale", torch.tensor(0.1))
+
+    def forward(self, x, mask):
+        return self.net(x[mask]).square().sum() * self.scale
+
+
+def train(rank, device, **options):
+    # The weights differ at first, so the wrapper must broadcast them.
+    torch.manual_seed(rank)
+    model = Masked()
+    model.spare.requires_grad_(options.get("find_unused_parameters", False))
+    model = DistributedDataParallel(model.to(device), **options)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    for step, counts in enumerate([(3, 9), (12, 2), (5, 6), (7, 4), (0, 8), (11, 1)]):
+        if step == 4:
+            torch_bellows.reset_counters()
+        batch = seeded_randn(2 * step + rank, 12, 6), torch.arange(12) < counts[rank]
+        optimizer.zero_grad()
+        model(*(tensor.to(device) for tensor in batch)).backward()
+        optimizer.step()
+    counters = torch_bellows.counters()
+    assert counters["compiles"] == counters["forced_sizes"] == counters["fallbacks"] == 0, counters
+    return list(model.parameters())
+
+
+def case_data_parallel(rank, device):
+    return train(rank, device)
+
+
+def case_data_parallel_with_options(rank, device):
+    return train(rank, device, gradient_as_bucket_view=True, find_unused_parameters=True)
+
+
+def check_no_copy(rank):
+    large = torch.arange(1 << 20, device="bellows").float() + rank
+    torch_bellows.sync()
+    torch.accelerator.reset_peak_memory_stats()
+    before = torch.accelerator.memory_allocated()
+    dist.all_reduce(large)
+    assert before >= large.nbytes and torch.accelerator.max_memory_allocated() == before
+    assert large[5].item() == 11
+
+
+def check_dead_rank(rank):
+    dist.barrier()
+    if rank == 1:
+        os._exit(3)
+    with pytest.raises(RuntimeError, match="[Cc]onnection"):
+        dist.all_reduce(torch.ones(4).to("bellows"))
+    assert torch.ones(4).to("bellows").sum().item() == 4
+
+
+def main(rank, store):
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    for name, case in cases_of(sys.modules[__name__]).items():
+        assert_same(case(rank, "bellows"), case(rank, "cpu"))
+        print(name, flush=True)
+    for check in (check_no_copy, check_dead_rank):
+        check(rank)
+        print(check.__name__, flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,108 @@
+"""Convolution, pooling, padding and resampling."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.against_eager import cases, check, check_error, check_over_counts, randn
+
+SIGNAL, IMAGE, VOLUME = randn(2, 4, 9), randn(2, 4, 6, 8), randn(2, 4, 4, 5, 6)
+CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
+
+
+@cases(
+    {
+        "1d": (lambda x, w, b: F.conv1d(x, w, b, 2, 1), SIGNAL, randn(3, 4, 3), randn(3)),
+        "2d": (lambda x, w: F.conv2d(x, w, None, (1, 2), (2, 0), (2, 1)), IMAGE, randn(5, 4, 3, 2)),
+        "3d": (F.conv3d, VOLUME, randn(3, 4, 2, 3, 1), randn(3)),
+        "channels last": (F.conv2d, CHANNELS_LAST, randn(5, 4, 3, 3)),
+        "grouped": (lambda x, w: F.conv2d(x, w, groups=2), IMAGE, randn(6, 2, 3, 3)),
+        "doubles": (F.conv2d, IMAGE.double(), randn(5, 4, 3, 3).double()),
+        "transposed": (
+            lambda x, w, b: F.conv_transpose2d(x, w, b, 2, 1, 1, groups=2),
+            *(IMAGE, randn(4, 3, 3, 2), randn(6)),
+        ),
+    }
+)
+def test_convolution(case):
+    check(*case, rtol=1e-3, atol=1e-3)
+
+
+@cases(
+    {
+        "max tiles": (lambda x: F.max_pool2d(x, 2, return_indices=True), IMAGE),
+        "max channels last": (lambda x: F.max_pool2d(x, 2, return_indices=True), CHANNELS_LAST),
+        "max overlaps": (lambda x: F.max_pool2d(x, 3, 2, 1, 1, True, True), IMAGE),
+        "max wide": (lambda x: F.max_pool2d(x, (3, 4), 1, 1, 2, False, True), IMAGE),
+        "max 1d": (lambda x: F.max_pool1d(x, 2, return_indices=True), SIGNAL),
+        "max 3d": (lambda x: F.max_pool3d(x, 2, return_indices=True), VOLUME),
+        "average tiles": (lambda x: F.avg_pool2d(x, (3, 2)), IMAGE),
+        "average overhangs": (lambda x: F.avg_pool2d(x, 3, 2, 1, True), CHANNELS_LAST),
+        "average inside": (lambda x: F.avg_pool2d(x, 4, 3, 2, True, False), IMAGE),
+        "average 3d": (lambda x: F.avg_pool3d(x, 2, divisor_override=3), VOLUME),
+        "adaptive average": (lambda x: F.adaptive_avg_pool2d(x, (4, 11)), IMAGE),
+        "adaptive max": (lambda x: F.adaptive_max_pool2d(x, (4, 3), True), CHANNELS_LAST),
+        "reflect": (lambda x: F.pad(x, (2, 3, -1, 4), "reflect"), CHANNELS_LAST),
+        "replicate": (lambda x: F.pad(x, (2, -1), "replicate"), SIGNAL),
+        "patches": (lambda x: F.fold(F.unfold(x, 2, 2, 1, 2).sin(), (6, 8), 2, 2, 1, 2), IMAGE),
+    }
+)
+def test_windows(case):
+    check(*case)
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_max_pooling_picks_as_eager_does(size):
+    image = torch.full((1, 6, 6), -torch.inf)
+    image[0, 3:, :3] = 1
+    image[0, 3:, 4] = torch.nan
+    check(lambda x: F.max_pool2d(x, size, 2, 1, return_indices=True), image, gradients=False)
+
+
+@pytest.mark.parametrize("target", [{"size": (9, 5)}, {"scale_factor": 1.7}], ids=str)
+@pytest.mark.parametrize(
+    ("mode", "align_corners"),
+    [
+        *(("nearest", None), ("nearest-exact", None)),
+        *(("bilinear", False), ("bilinear", True), ("bicubic", False), ("bicubic", True)),
+    ],
+)
+def test_interpolation(mode, align_corners, target):
+    check(lambda x: F.interpolate(x, mode=mode, align_corners=align_corners, **target), IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "align_corners"),
+    [
+        ("bilinear", "zeros", False),
+        ("bilinear", "reflection", True),
+        ("nearest", "border", False),
+        ("bicubic", "reflection", False),
+    ],
+)
+def test_grid_sampling(mode, padding, align_corners):
+    def sample(image, theta):
+        grid = F.affine_grid(theta, (2, 4, 3, 5), align_corners)
+        return F.grid_sample(image, grid, mode, padding, align_corners)
+
+    check(sample, IMAGE, randn(2, 2, 3), rtol=1e-3, atol=1e-3)
+
+
+def test_batch_that_is_a_count():
+    def network(images, weight):
+        pooled = F.max_pool2d(F.conv2d(images, weight, padding=1), 2)
+        return F.avg_pool2d(F.interpolate(pooled, scale_factor=2), 2)
+
+    check_over_counts(network, randn(6, 2, 4, 4), randn(3, 2, 3, 3), rtol=1e-3, atol=1e-3)
+
+
+@cases(
+    {
+        "channels": (F.conv2d, IMAGE, randn(5, 3, 3, 3)),
+        "kernel too large": (F.conv2d, IMAGE, randn(5, 4, 7, 3)),
+        "window too large": (lambda x: F.max_pool2d(x, 7), IMAGE),
+        "reflection too long": (lambda x: F.pad(x, (9, 0), "reflect"), SIGNAL),
+    }
+)
+def test_errors(case):
+    check_error(*case)

@@ -1,0 +1,90 @@
+"""Matrix products, distances and attention."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.against_eager import cases, check, check_error, check_over_counts, randint, randn
+
+A, B = randn(5, 4), randn(4, 3)
+BATCH_A, BATCH_B = randn(2, 5, 4), randn(2, 4, 3)
+
+
+@cases(
+    {
+        "mm": (torch.mm, A, B),
+        "mm over nothing": (torch.mm, randn(3, 0), randn(0, 2)),
+        "mm of doubles": (torch.mm, A.double(), B.double()),
+        "mm of integers": (torch.mm, randint(9, 5, 4), randint(9, 4, 3)),
+        "addmm": (lambda c, a, b: c.addmm(a, b, beta=0.5, alpha=-2), randn(3), A, B),
+        "addmm ignores NaN": (lambda c, a, b: c.addmm(a, b, beta=0), torch.tensor(torch.nan), A, B),
+        "bmm": (torch.bmm, BATCH_A, BATCH_B),
+        "baddbmm": (torch.baddbmm, randn(5, 1), BATCH_A, BATCH_B),
+        "addbmm": (torch.addbmm, randn(5, 3), BATCH_A, BATCH_B),
+        "addmv": (torch.addmv, randn(5), A, randn(4)),
+        "dot": (lambda a, b: (a.dot(b), a.vdot(b)), randn(6), randn(6, seed=1)),
+        "many distances": (torch.cdist, randn(2, 30, 4), A),
+    }
+)
+def test_products(case):
+    check(*case)
+
+
+def test_narrow_floats_round_once():
+    check(F.linear, A.bfloat16(), B.t().bfloat16(), randn(3).bfloat16(), rtol=1.6e-2, atol=1e-5)
+
+
+@pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, torch.inf])
+def test_distances(p):
+    check(lambda a, b: torch.cdist(a, b, p), BATCH_A, randn(3, 4))
+
+
+@pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, torch.inf])
+def test_distances_within_one_set(p):
+    check(lambda x: F.pdist(x, p), A)
+
+
+def test_products_over_a_count():
+    check_over_counts(lambda x, w: (x @ w, x.t() @ x, x @ x.t(), x @ w[:, 0]), randn(7, 4), B)
+
+
+def test_distances_over_a_count():
+    check_over_counts(lambda x, y: (torch.cdist(x, y), torch.cdist(x, x + 1)), randn(7, 4), A)
+
+
+@pytest.mark.parametrize("ends", [[4, 4, 12], [8, 12, 12]])
+def test_grouped_products(ends):
+    offsets = torch.tensor(ends, dtype=torch.int32)
+    check(lambda a, b, o: F.grouped_mm(a, b, offs=o), randn(12, 8), randn(3, 8, 4), offsets)
+
+
+@cases(
+    {
+        "sizes": (torch.mm, A, A),
+        "dtypes": (torch.mm, A, B.double()),
+        "counts": (lambda a, b: a[a[:, 0] > 9].t() @ b, A, A),
+    }
+)
+def test_errors(case):
+    check_error(*case)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 0.1}])
+def test_attention(options):
+    operands = randn(2, 3, 5, 8), randn(2, 3, 7, 8), randn(2, 3, 7, 4)
+    check(lambda *qkv: F.scaled_dot_product_attention(*qkv, **options), *operands)
+
+
+def test_attention_with_a_mask():
+    operands = randn(2, 3, 5, 8), randn(2, 3, 7, 8), randn(2, 3, 7, 8, seed=1)
+    check(F.scaled_dot_product_attention, *operands, randn(2, 1, 5, 7) > -0.5)
+
+
+def test_attention_gradient_drops_the_same_weights():
+    torch.manual_seed(0)
+    query = randn(1, 1, 6, 6).to("bellows")
+    value = torch.eye(6)[None, None].to("bellows").requires_grad_()
+    weights = F.scaled_dot_product_attention(query, query, value, dropout_p=0.5)
+    weights.sum().backward()
+    assert 0 < (weights == 0).sum() < 36
+    torch.testing.assert_close(value.grad[0, 0, :, 0].cpu(), weights[0, 0].sum(0).cpu())

@@ -1,0 +1,19 @@
+"""Whole programs give eager's results, whether sizes are symbolic or plain."""
+
+import pytest
+import torch
+
+from tests.programs import common_behaviour, selections
+from tests.support import assert_same, cases_of, run_python
+
+CASES = cases_of(selections) | cases_of(common_behaviour)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES.keys())
+def test_results_are_eagers(case, device):
+    assert_same(case(device), case(torch.device("cpu")))
+
+
+def test_the_same_holds_with_plain_sizes():
+    selection = [f"{__file__}::test_results_are_eagers", "tests/device/test_stay_lazy.py"]
+    run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *selection, BELLOWS_SIZES="int")
