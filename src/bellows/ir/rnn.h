@@ -2,15 +2,15 @@
 
 #include <cstdint>
 
-// One step of each recurrent cell, for vectors, tensors or any other `T` that has +, - and *.
+// One time step of each kind of RNN, for vectors, tensors or any other `T` that has +, - and *.
 // `Math` gives it sigmoid, tanh, relu, complement(x) = 1 - x and where_positive(y, x).
 
 namespace bellows {
 
-enum class RecurrentCell : uint8_t { Tanh, Relu, Lstm, Gru };
+enum class RnnMode : uint8_t { Tanh, Relu, Lstm, Gru };
 
-/// How many blocks, each as wide as the hidden state, make up what a cell reads and writes.
-struct CellBlocks {
+/// How many blocks, each as wide as the hidden state, make up what an RNN reads and writes.
+struct RnnBlocks {
   int gates;
   /// The hidden state comes first.
   int state;
@@ -20,24 +20,23 @@ struct CellBlocks {
   int gradients;
 };
 
-inline constexpr CellBlocks kCellBlocks[] = {
-    {1, 1, 1, 1}, {1, 1, 1, 1}, {4, 2, 6, 4}, {3, 1, 5, 4}};
-inline constexpr int kMostCellBlocks = 6;
+inline constexpr RnnBlocks kRnnBlocks[] = {{1, 1, 1, 1}, {1, 1, 1, 1}, {4, 2, 6, 4}, {3, 1, 5, 4}};
+inline constexpr int kMostRnnBlocks = 6;
 
-constexpr CellBlocks blocks_of(RecurrentCell cell) { return kCellBlocks[static_cast<int>(cell)]; }
+constexpr RnnBlocks blocks_of(RnnMode mode) { return kRnnBlocks[static_cast<int>(mode)]; }
 
 /// `input` and `hidden` are the two parts of the gates.
 template <typename Math, typename T>
-[[gnu::always_inline]] inline void advance_cell(RecurrentCell cell, const T* input, const T* hidden,
-                                                const T* state, T* trace) {
-  if (cell == RecurrentCell::Lstm) {
+[[gnu::always_inline]] inline void rnn_forward(RnnMode mode, const T* input, const T* hidden,
+                                               const T* state, T* trace) {
+  if (mode == RnnMode::Lstm) {
     const T& admit = trace[2] = Math::sigmoid(input[0] + hidden[0]);
     const T& keep = trace[3] = Math::sigmoid(input[1] + hidden[1]);
     const T& candidate = trace[4] = Math::tanh(input[2] + hidden[2]);
     const T& emit = trace[5] = Math::sigmoid(input[3] + hidden[3]);
     trace[1] = keep * state[1] + admit * candidate;
     trace[0] = emit * Math::tanh(trace[1]);
-  } else if (cell == RecurrentCell::Gru) {
+  } else if (mode == RnnMode::Gru) {
     const T& reset = trace[1] = Math::sigmoid(input[0] + hidden[0]);
     const T& keep = trace[2] = Math::sigmoid(input[1] + hidden[1]);
     const T& candidate = trace[3] = Math::tanh(input[2] + reset * hidden[2]);
@@ -45,18 +44,18 @@ template <typename Math, typename T>
     trace[0] = candidate + keep * (state[0] - candidate);
   } else {
     const T sum = input[0] + hidden[0];
-    trace[0] = cell == RecurrentCell::Tanh ? Math::tanh(sum) : Math::relu(sum);
+    trace[0] = mode == RnnMode::Tanh ? Math::tanh(sum) : Math::relu(sum);
   }
 }
 
 /// `carried` comes as the gradient of the new state. It leaves as that of the old one, without the
 /// part that passes through the gates.
 template <typename Math, typename T>
-[[gnu::always_inline]] inline void retreat_cell(RecurrentCell cell, const T* state, const T* trace,
+[[gnu::always_inline]] inline void rnn_backward(RnnMode mode, const T* state, const T* trace,
                                                 const T& zero, T* carried, T* gradients) {
   const T incoming = carried[0];
   carried[0] = zero;
-  if (cell == RecurrentCell::Lstm) {
+  if (mode == RnnMode::Lstm) {
     const T& admit = trace[2];
     const T& keep = trace[3];
     const T& candidate = trace[4];
@@ -68,7 +67,7 @@ template <typename Math, typename T>
     gradients[2] = of_memory * admit * Math::complement(candidate * candidate);
     gradients[3] = incoming * squashed * Math::complement(emit) * emit;
     carried[1] = of_memory * keep;
-  } else if (cell == RecurrentCell::Gru) {
+  } else if (mode == RnnMode::Gru) {
     const T& reset = trace[1];
     const T& keep = trace[2];
     const T& candidate = trace[3];
@@ -79,8 +78,8 @@ template <typename Math, typename T>
     gradients[2] = gradients[3] * reset;
     carried[0] = incoming * keep;
   } else {
-    gradients[0] = cell == RecurrentCell::Tanh ? incoming * Math::complement(trace[0] * trace[0])
-                                               : Math::where_positive(trace[0], incoming);
+    gradients[0] = mode == RnnMode::Tanh ? incoming * Math::complement(trace[0] * trace[0])
+                                         : Math::where_positive(trace[0], incoming);
   }
 }
 

@@ -14,12 +14,14 @@ Dims row_major(int rank) {
   return order;
 }
 
-// Carries an operand's order over to a result. `heirs` has the result dimension that each operand
-// dimension becomes, or -1. A new dimension goes just inside the one that it follows logically.
-Dims inherited(const Dims& operand_order, const Dims& heirs, int rank) {
+// Carries an operand's order over to a result. `result_dims` has the result dimension that each
+// operand dimension becomes, or -1. A new dimension goes just inside the one that it follows
+// logically.
+Dims inherited(const Dims& operand_order, const Dims& result_dims, int rank) {
   Dims order;
   for (const int dim : operand_order) {
-    if (heirs[dim] >= 0 && !llvm::is_contained(order, heirs[dim])) order.push_back(heirs[dim]);
+    if (result_dims[dim] >= 0 && !llvm::is_contained(order, result_dims[dim]))
+      order.push_back(result_dims[dim]);
   }
   for (int dim = 0; dim < rank; ++dim) {
     if (llvm::is_contained(order, dim)) continue;
@@ -28,29 +30,30 @@ Dims inherited(const Dims& operand_order, const Dims& heirs, int rank) {
   return order;
 }
 
-Dims heirs_of(const Program& program, const Instruction& instruction, int operand_rank) {
-  Dims heirs(operand_rank, -1);
+Dims result_dims_of(const Program& program, const Instruction& instruction, int operand_rank) {
+  Dims result_dims(operand_rank, -1);
   if (instruction.prim == Prim::Reshape) {
     for (int i = 0, from = 0, to = 0; i < count_of(instruction.attrs); i += 2) {
-      if (instruction.attrs[i + 1] > 0) std::fill_n(heirs.begin() + from, instruction.attrs[i], to);
+      if (instruction.attrs[i + 1] > 0)
+        std::fill_n(result_dims.begin() + from, instruction.attrs[i], to);
       from += instruction.attrs[i];
       to += instruction.attrs[i + 1];
     }
   } else if (instruction.prim == Prim::Gather) {
-    heirs.assign(instruction.attrs.begin(), instruction.attrs.end());
+    result_dims.assign(instruction.attrs.begin(), instruction.attrs.end());
     // Where the rank is kept, an indexed dimension most often stays in its place.
     for (int dim = 0; dim < operand_rank && operand_rank == instruction.rank(); ++dim) {
-      if (heirs[dim] < 0 && !llvm::is_contained(heirs, dim)) heirs[dim] = dim;
+      if (result_dims[dim] < 0 && !llvm::is_contained(result_dims, dim)) result_dims[dim] = dim;
     }
   } else {
     const int rank = program.instructions[instruction.operands[0]].rank();
     const auto sources =
         dim_sources(instruction.prim, instruction.attrs, instruction.rank(), {rank});
     for (int dim = 0; dim < instruction.rank(); ++dim) {
-      if (sources[dim].operand == 0) heirs[sources[dim].dim] = dim;
+      if (sources[dim].operand == 0) result_dims[sources[dim].dim] = dim;
     }
   }
-  return heirs;
+  return result_dims;
 }
 
 }  // namespace
@@ -77,8 +80,8 @@ std::vector<Dims> choose_orders(const Program& program, Extents& extents) {
     if (prim == Prim::Broadcast || prim == Prim::Permute || prim == Prim::Reshape ||
         prim == Prim::Reduce || prim == Prim::Gather) {
       if (!std::ranges::is_sorted(orders[first]) || prim == Prim::Permute) {
-        const Dims heirs = heirs_of(program, instruction, count_of(orders[first]));
-        order = inherited(orders[first], heirs, instruction.rank());
+        const Dims result_dims = result_dims_of(program, instruction, count_of(orders[first]));
+        order = inherited(orders[first], result_dims, instruction.rank());
       }
       weights[id] = std::min(weights[first], elements);
       continue;

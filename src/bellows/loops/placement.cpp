@@ -129,13 +129,15 @@ class Chooser {
     if (!is_stored_[id]) {
       add_up_operands(id);
       const bool is_computed = is_elementwise(instruction.prim) || instruction.prim == Prim::Gather;
-      const bool is_dear_twice = own.cost > kWorthRecomputing || own.large_load == kSeveral;
-      const bool is_dear_often = own.cost > kWorthRepeatingInBroadcast && instruction.rank() > 0;
+      const bool is_costly_to_recompute =
+          own.cost > kWorthRecomputing || own.large_load == kSeveral;
+      const bool is_costly_to_repeat =
+          own.cost > kWorthRepeatingInBroadcast && instruction.rank() > 0;
       // A long chain of views is cut too, since kernels are built by recursion.
       is_stored_[id] =
           (own.ops > kMaxOpsInKernel && (is_computed || own.ops > 4 * kMaxOpsInKernel)) ||
-          (is_computed && ((own.reader == kSeveral && is_dear_twice) ||
-                           (own.is_repeated && is_dear_often) || own.is_per_row));
+          (is_computed && ((own.reader == kSeveral && is_costly_to_recompute) ||
+                           (own.is_repeated && is_costly_to_repeat) || own.is_per_row));
     }
     if (!is_stored_[id]) return;
     own.cost = 0;

@@ -54,7 +54,7 @@ void StoredValues::add_checks(int id, Dims& after) const {
 
 std::optional<View> StoredValues::view_of(int id, Dims& after) {
   if (!is_stored(id)) return view_through(id, after);
-  // The buffer may be another's, whose step knows nothing of the checks on the way.
+  // The buffer may be another's, whose launch knows nothing of the checks on the way.
   for (int alias = id; is_alias(at(alias)); alias = at(alias).operands[0]) add_checks(alias, after);
   return own_view(id);
 }

@@ -16,7 +16,7 @@ class StoredValues {
   Extents& extents() const { return extents_; }
 
   bool is_stored(int id) const { return placement_.is_stored[id]; }
-  /// For a value that turns out not to fuse. Its own step must not have been planned yet.
+  /// For a value that turns out not to fuse. Its own launch must not have been planned yet.
   void store(int id) { placement_.is_stored[id] = true; }
   /// The same, for a view that a routine needs dense.
   void store_row_major(int id);
@@ -37,7 +37,8 @@ class StoredValues {
   std::optional<View> view_through(int id, Dims& after);
 
   bool is_dense(const View& view);
-  /// Whether `rows` steps of `stride` span exactly the buffer, so that each row has its own part.
+  /// Whether `rows` rows, `stride` apart, span exactly the buffer, so that each row has its own
+  /// part.
   bool spans(int buffer, Extent rows, Extent stride);
 
   /// Adds the checks that an instruction waits for.

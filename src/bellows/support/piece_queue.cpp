@@ -4,8 +4,8 @@
 
 namespace bellows {
 
-PieceQueue::PieceQueue(int threads, int pieces_each, int lendable)
-    : remaining_(threads), lendable_(lendable) {
+PieceQueue::PieceQueue(int threads, int pieces_each, int stealable)
+    : remaining_(threads), stealable_(stealable) {
   for (auto& span : remaining_) span.store({0, pieces_each}, std::memory_order_relaxed);
 }
 
@@ -15,10 +15,10 @@ std::optional<PieceQueue::Piece> PieceQueue::take(int thread) {
       return Piece{thread, own.begin};
     }
   }
-  return borrow();
+  return steal();
 }
 
-std::optional<PieceQueue::Piece> PieceQueue::borrow() {
+std::optional<PieceQueue::Piece> PieceQueue::steal() {
   while (true) {
     int slowest = 0;
     Span most{0, 0};
@@ -28,11 +28,11 @@ std::optional<PieceQueue::Piece> PieceQueue::borrow() {
       slowest = owner;
       most = span;
     }
-    if (most.begin == most.end || lendable_.fetch_sub(1) <= 0) return std::nullopt;
+    if (most.begin == most.end || stealable_.fetch_sub(1) <= 0) return std::nullopt;
     if (remaining_[slowest].compare_exchange_strong(most, {most.begin, most.end - 1})) {
       return Piece{slowest, most.end - 1};
     }
-    lendable_.fetch_add(1);
+    stealable_.fetch_add(1);
   }
 }
 

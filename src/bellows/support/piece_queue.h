@@ -18,8 +18,8 @@ class PieceQueue {
     int index;  ///< Among its owner's.
   };
 
-  /// At most `lendable` pieces in all go to a thread that does not own them.
-  PieceQueue(int threads, int pieces_each, int lendable);
+  /// At most `stealable` pieces in all go to a thread that does not own them.
+  PieceQueue(int threads, int pieces_each, int stealable);
 
   /// Thread-safe. A thread gets its own pieces in order.
   std::optional<Piece> take(int thread);
@@ -30,10 +30,10 @@ class PieceQueue {
     int end;
   };
 
-  std::optional<Piece> borrow();
+  std::optional<Piece> steal();
 
   std::vector<std::atomic<Span>> remaining_;
-  std::atomic<int> lendable_;
+  std::atomic<int> stealable_;
 };
 
 /// Calls `visit(0)` to `visit(threads * pieces_each - 1)`, each on whichever thread has time.

@@ -36,7 +36,7 @@ TEST(Memory, CountsAlignedBlocks) {
 }
 
 TEST(Memory, RefusesImpossibleSizes) {
-  for (const int64_t bytes : {int64_t{-1}, memory_capacity() + 1, INT64_MAX}) {
+  for (const int64_t bytes : {int64_t{-1}, memory_limit() + 1, INT64_MAX}) {
     EXPECT_THROW(check_allocatable(bytes), Error);
     try {
       allocate(bytes);
@@ -161,7 +161,7 @@ TEST(Arena, ReleasesOnlyWhatStaysIdle) {
   EXPECT_EQ(*kept->address, 7);
 }
 
-TEST(Capacity, FollowsControlGroupsAndTheirAncestors) {
+TEST(MemoryLimit, FollowsControlGroupsAndTheirAncestors) {
   const TemporaryCache folder;
   const auto write = [&](const char* file, const char* content) {
     std::filesystem::create_directories((folder.path() / file).parent_path());
@@ -171,9 +171,9 @@ TEST(Capacity, FollowsControlGroupsAndTheirAncestors) {
   write("jobs/one/memory.max", "max\n");
   write("jobs/one/memory.swap.max", "20\n");
   write("memory/memory.limit_in_bytes", "300\n");
-  EXPECT_EQ(memory_capacity(1000, 100, "0::/\n", folder.path()), 1100);
-  EXPECT_EQ(memory_capacity(1000, 100, "0::/jobs/one\n", folder.path()), 520);
-  EXPECT_EQ(memory_capacity(1000, 100, "5:cpu:/jobs\n4:memory:/unmounted\n", folder.path()), 400);
+  EXPECT_EQ(memory_limit(1000, 100, "0::/\n", folder.path()), 1100);
+  EXPECT_EQ(memory_limit(1000, 100, "0::/jobs/one\n", folder.path()), 520);
+  EXPECT_EQ(memory_limit(1000, 100, "5:cpu:/jobs\n4:memory:/unmounted\n", folder.path()), 400);
 }
 
 }  // namespace

@@ -70,17 +70,17 @@ class CpuExecutable final : public Executable {
     const std::vector<bool> is_live = find_live(program_);
     Extents extents(program_, samples_);
     StoredValues values(program_, extents, choose_placement(program_, is_live, extents));
-    Steps steps = make_steps(program_, is_live, values);
+    Launches launches = make_launches(program_, is_live, values);
 
     auto plan = std::make_unique<Plan>();
     plan->buffers = std::move(values.buffers);
-    plan->outputs = std::move(steps.outputs);
-    plan->pipelines = schedule(std::move(steps.steps), plan->buffers, extents);
+    plan->outputs = std::move(launches.outputs);
+    plan->pipelines = schedule(std::move(launches.launches), plan->buffers, extents);
     plan->sizes = extents.take_table();
     plan_memory(*plan, extents);
-    plan->stages = describe_stages(program_, *plan, steps.kernels.kernels);
-    if (options().dump) describe_plan(program_, *plan, steps.kernels.kernels, extents);
-    const bool compiled = load_kernels(steps.kernels, *plan);
+    plan->stages = describe_stages(program_, *plan, launches.kernels.kernels);
+    if (options().dump) describe_plan(program_, *plan, launches.kernels.kernels, extents);
+    const bool compiled = load_kernels(launches.kernels, *plan);
     plan_ = std::move(plan);
     return compiled;
   }

@@ -160,9 +160,9 @@ Value concat(ArrayRef<Value> parts, int dim) {
   return make_node(Prim::Concat, parts[0].dtype(), shape, parts, {dim});
 }
 
-Value update_slice(const Value& base, const Value& update, int dim, const Size& start, int step) {
-  if (start == 0 && step == 1 && update.size(dim) == base.size(dim)) return update;
-  return make_node(Prim::UpdateSlice, base.dtype(), base.shape(), {base, update}, {dim, step},
+Value update_slice(const Value& base, const Value& update, int dim, const Size& start, int stride) {
+  if (start == 0 && stride == 1 && update.size(dim) == base.size(dim)) return update;
+  return make_node(Prim::UpdateSlice, base.dtype(), base.shape(), {base, update}, {dim, stride},
                    {start});
 }
 

@@ -31,7 +31,7 @@ Value broadcast_in_dims(const Value& x, ArrayRef<Size> shape, ArrayRef<int> dims
 Value broadcast_to(const Value& x, ArrayRef<Size> shape);
 Value permute(const Value& x, ArrayRef<int> order);
 Value reshape(const Value& x, ArrayRef<Size> shape);
-Value slice(const Value& x, int dim, const Size& start, const Size& length, int step = 1);
+Value slice(const Value& x, int dim, const Size& start, const Size& length, int stride = 1);
 Value reverse(const Value& x, int dim);
 
 /// `follows` is the primitive's attrs. The indices are broadcast to `shape`, last dimensions
@@ -43,7 +43,7 @@ Value scatter(const Value& base, const Value& update, ArrayRef<int> follows,
               ArrayRef<Value> indices, Combiner combiner, bool unique);
 Value concat(ArrayRef<Value> parts, int dim);
 Value update_slice(const Value& base, const Value& update, int dim, const Size& start,
-                   int step = 1);
+                   int stride = 1);
 
 /// Drops `dims`, given in any order.
 Value reduce(const Value& x, Combiner combiner, ArrayRef<int> dims);

@@ -121,12 +121,12 @@ Value reshape(const Value& x, ArrayRef<Size> shape) {
   return grouped_reshape(x, shape);
 }
 
-Value slice(const Value& x, int dim, const Size& start, const Size& length, int step) {
-  if (start == 0 && step == 1 && length == x.size(dim)) return x;
+Value slice(const Value& x, int dim, const Size& start, const Size& length, int stride) {
+  if (start == 0 && stride == 1 && length == x.size(dim)) return x;
   Shape shape = x.shape();
   shape[dim] = length;
   if (is_splat(x)) return broadcast_to(x->operands[0], shape);
-  return make_node(Prim::Slice, x.dtype(), shape, {x}, {dim, step}, {start});
+  return make_node(Prim::Slice, x.dtype(), shape, {x}, {dim, stride}, {start});
 }
 
 Value reverse(const Value& x, int dim) {

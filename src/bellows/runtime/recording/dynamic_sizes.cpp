@@ -35,7 +35,7 @@ int64_t force(const Size& size) {
   return with_known_values(size).constant();
 }
 
-bool guard(const Size& condition) {
+bool force_condition(const Size& condition) {
   const auto answer = decide(condition);
   return answer ? *answer : force(condition) != 0;
 }

@@ -12,7 +12,7 @@ namespace bellows {
 int64_t force(const Size& size);
 
 /// Whether a condition holds: from the ranges if they tell, and otherwise by forcing.
-bool guard(const Size& condition);
+bool force_condition(const Size& condition);
 
 /// A size that is the rank-0 I64 `definition`. With BELLOWS_SIZES=int it is computed at once,
 /// yet stays a symbol, so that the graph is the same for 0, 1 and any other count.

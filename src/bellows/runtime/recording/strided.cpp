@@ -157,8 +157,9 @@ Value flat_positions(const Value& base, const Geometry& view) {
   return positions;
 }
 
-std::optional<Dims> whole_order(const Geometry& view, const Size& capacity) {
-  if (!surely_equal(view.numel(), capacity) || !surely_equal(view.offset, 0)) return std::nullopt;
+std::optional<Dims> whole_order(const Geometry& view, const Size& storage_elements) {
+  if (!surely_equal(view.numel(), storage_elements) || !surely_equal(view.offset, 0))
+    return std::nullopt;
   if (view.rank() <= 1 ? view.rank() == 0 || view.strides[0] == 1
                        : view.strides == dense_strides(view.sizes)) {
     return Dims();
@@ -225,8 +226,8 @@ Value read_strided(const Value& base, const Geometry& view) {
   return broadcast_in_dims(reshape(part, sizes_at(view, kept)), view.sizes, kept);
 }
 
-Value as_whole_base(const Geometry& view, const Size& capacity, const Value& update) {
-  const auto order = whole_order(view, capacity);
+Value as_whole_base(const Geometry& view, const Size& storage_elements, const Value& update) {
+  const auto order = whole_order(view, storage_elements);
   return order ? permute(update, *order) : Value();
 }
 

@@ -43,40 +43,40 @@ time_t coarse_seconds() {
 }
 
 /// A few freed blocks of each tiny size, which spares most of them the splitting and merging.
-class Shelves {
+class FreeLists {
  public:
   /// Null if there is none.
   Arena::Block* take(int64_t size) {
-    Shelf* shelf = shelf_for(size);
-    return shelf && shelf->count > 0 ? shelf->blocks[--shelf->count] : nullptr;
+    FreeList* list = list_for(size);
+    return list && list->count > 0 ? list->blocks[--list->count] : nullptr;
   }
 
   /// False if there is no room.
   bool put(Arena::Block* block) {
-    Shelf* shelf = shelf_for(block->size);
-    if (!shelf || shelf->count == shelf->blocks.size()) return false;
-    shelf->blocks[shelf->count++] = block;
+    FreeList* list = list_for(block->size);
+    if (!list || list->count == list->blocks.size()) return false;
+    list->blocks[list->count++] = block;
     return true;
   }
 
   void empty_into(Arena& arena) {
-    for (Shelf& shelf : shelves_) {
-      while (shelf.count > 0) arena.give_back(shelf.blocks[--shelf.count]);
+    for (FreeList& list : free_lists_) {
+      while (list.count > 0) arena.give_back(list.blocks[--list.count]);
     }
   }
 
  private:
-  struct Shelf {
+  struct FreeList {
     size_t count = 0;
     std::array<Arena::Block*, 31> blocks{};
   };
 
-  Shelf* shelf_for(int64_t size) {
+  FreeList* list_for(int64_t size) {
     const size_t index = size / Arena::kAlignment - 1;
-    return index < shelves_.size() ? &shelves_[index] : nullptr;
+    return index < free_lists_.size() ? &free_lists_[index] : nullptr;
   }
 
-  std::array<Shelf, 64> shelves_;
+  std::array<FreeList, 64> free_lists_;
 };
 
 /// Keeps the accounts, and decides how many idle pages are worth keeping.
@@ -86,7 +86,7 @@ class Heap {
     check(bytes);
     Arena& arena = arena_for(bytes);
     const int64_t size = padded(bytes);
-    Arena::Block* block = shelves_.take(size);
+    Arena::Block* block = free_lists_.take(size);
     if (!block) block = arena.take(size);
     if (!block) {
       release_all();
@@ -105,10 +105,10 @@ class Heap {
   }
 
   void give_back(Arena::Block* block, int64_t bytes) {
-    if (!shelves_.put(block)) arena_for(bytes).give_back(block);
+    if (!free_lists_.put(block)) arena_for(bytes).give_back(block);
     count(-bytes);
     // There may be no later call in which to notice that the pages are stale.
-    release(small_.idle() + large_.idle() - capacity_ / 4);
+    release(small_.idle() + large_.idle() - limit_ / 4);
   }
 
   void count(int64_t bytes) {
@@ -118,7 +118,7 @@ class Heap {
   }
 
   void release_all() {
-    shelves_.empty_into(small_);
+    free_lists_.empty_into(small_);
     small_.release_all();
     large_.release_all();
     highest_ = allocated_;
@@ -129,9 +129,9 @@ class Heap {
       fail(ErrorKind::OutOfMemory, "Bellows cannot allocate ", bytes,
            " bytes: a size is negative, or too large for 64 bits");
     }
-    if (bytes > capacity_) {
+    if (bytes > limit_) {
       fail(ErrorKind::OutOfMemory, "Bellows is out of memory: tried to allocate ", bytes,
-           " bytes (", readable(bytes), "), but this process can hold ", readable(capacity_));
+           " bytes (", readable(bytes), "), but this process can hold ", readable(limit_));
     }
   }
 
@@ -154,8 +154,8 @@ class Heap {
     if (beyond_large > 0) small_.release(beyond_large);
   }
 
-  const int64_t capacity_ = memory_capacity();
-  Shelves shelves_;
+  const int64_t limit_ = memory_limit();
+  FreeLists free_lists_;
   Arena small_{64 * kMiB};
   Arena large_{1024 * kMiB};
   int64_t allocated_ = 0;

@@ -22,8 +22,8 @@ int64_t apply_limits(int64_t bytes, const std::string& root, std::string group, 
 
 }  // namespace
 
-int64_t memory_capacity(int64_t memory, int64_t swap, const std::string& membership,
-                        const std::string& root) {
+int64_t memory_limit(int64_t memory, int64_t swap, const std::string& membership,
+                     const std::string& root) {
   int64_t total = memory + swap;
   std::istringstream lines(membership);
   for (std::string id, controllers, group; std::getline(lines, id, ':') &&
@@ -40,15 +40,15 @@ int64_t memory_capacity(int64_t memory, int64_t swap, const std::string& members
   return std::min(total, memory + swap);
 }
 
-int64_t memory_capacity() {
+int64_t memory_limit() {
   struct sysinfo machine{};
   sysinfo(&machine);
   std::string membership;
   std::ifstream file("/proc/self/cgroup");
   std::getline(file, membership, '\0');
-  return memory_capacity(static_cast<int64_t>(machine.totalram * machine.mem_unit),
-                         static_cast<int64_t>(machine.totalswap * machine.mem_unit), membership,
-                         "/sys/fs/cgroup");
+  return memory_limit(static_cast<int64_t>(machine.totalram * machine.mem_unit),
+                      static_cast<int64_t>(machine.totalswap * machine.mem_unit), membership,
+                      "/sys/fs/cgroup");
 }
 
 }  // namespace bellows

@@ -6,11 +6,11 @@
 namespace bellows {
 
 /// The most bytes that this process could hold: memory and swap, within its control groups' limits.
-int64_t memory_capacity();
+int64_t memory_limit();
 
 /// The same from given facts. `membership` is the text of /proc/self/cgroup, and `root` the folder
 /// where control groups are mounted.
-int64_t memory_capacity(int64_t memory, int64_t swap, const std::string& membership,
-                        const std::string& root);
+int64_t memory_limit(int64_t memory, int64_t swap, const std::string& membership,
+                     const std::string& root);
 
 }  // namespace bellows

@@ -13,7 +13,7 @@ bool is_plain_float(const at::Tensor& tensor);
 /// One direction of one recurrent layer, with autograd. The operands are plain, and are those of
 /// Prim::Recurrence with their blocks merged into the width. Gives the hidden state after each
 /// step, and the last whole state.
-std::pair<at::Tensor, at::Tensor> run_recurrence(RecurrentCell cell, const at::Tensor& gates,
+std::pair<at::Tensor, at::Tensor> run_recurrence(RnnMode mode, const at::Tensor& gates,
                                                  const at::Tensor& weight, const at::Tensor& bias,
                                                  const at::Tensor& state, const at::Tensor& active);
 

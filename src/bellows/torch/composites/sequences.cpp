@@ -83,9 +83,8 @@ Tensor pad_sequences(at::TensorList sequences, bool batch_first, double padding,
 /// The arguments of `lstm`, `gru`, `rnn_tanh` or `rnn_relu`, over padded or packed sequences.
 class RecurrentCall {
  public:
-  RecurrentCall(RecurrentCell cell, const c10::FunctionSchema& schema,
-                ArrayRef<c10::IValue> arguments)
-      : cell_(cell), blocks_(blocks_of(cell)), input_(arguments[0].toTensor()) {
+  RecurrentCall(RnnMode mode, const c10::FunctionSchema& schema, ArrayRef<c10::IValue> arguments)
+      : mode_(mode), blocks_(blocks_of(mode)), input_(arguments[0].toTensor()) {
     const bool is_packed = schema.overload_name() == "data";
     if (is_packed) batch_sizes_ = arguments[1].toTensor();
     const ArrayRef<c10::IValue> rest = arguments.drop_front(is_packed ? 2 : 1);
@@ -194,14 +193,14 @@ class RecurrentCall {
     const auto in_order = [&](const Tensor& steps) { return backwards ? steps.flip(0) : steps; };
     const Tensor gates = at::linear(x, own[0], has_biases ? own[2] : Tensor());
     const auto [outputs, last] = run_recurrence(
-        cell_, is_packed() ? rows_at(gates, in_order(packed_rows_)) : in_order(gates), own[1],
+        mode_, is_packed() ? rows_at(gates, in_order(packed_rows_)) : in_order(gates), own[1],
         has_biases ? own[3] : own[1].new_zeros({own[1].size(0)}), state, in_order(active_));
     const Tensor ordered = in_order(outputs);
     return {is_packed() ? rows_at(ordered.flatten(0, 1), padded_rows_) : ordered, last};
   }
 
-  RecurrentCell cell_;
-  CellBlocks blocks_;
+  RnnMode mode_;
+  RnnBlocks blocks_;
   Tensor input_;
   Tensor batch_sizes_;
   Tensors states_;
@@ -218,7 +217,7 @@ class RecurrentCall {
   Tensor padded_rows_;
 };
 
-template <RecurrentCell Kind>
+template <RnnMode Kind>
 void recurrent_layers(const c10::OperatorHandle& op, std::vector<c10::IValue>* stack) {
   const size_t count = op.schema().arguments().size();
   RecurrentCall call(Kind, op.schema(), ArrayRef<c10::IValue>(*stack).take_back(count));
@@ -230,7 +229,7 @@ void recurrent_layers(const c10::OperatorHandle& op, std::vector<c10::IValue>* s
   stack->insert(stack->end(), results.begin(), results.end());
 }
 
-template <RecurrentCell Kind>
+template <RnnMode Kind>
 void register_layers(torch::Library& library, const std::string& name) {
   for (const char* overload : {".input", ".data"}) {
     library.impl((name + overload).c_str(),
@@ -244,10 +243,10 @@ void register_sequence_composites(torch::Library& library) {
   library.impl("_pack_padded_sequence", TORCH_FN(pack));
   library.impl("_pad_packed_sequence", TORCH_FN(unpack));
   library.impl("pad_sequence", TORCH_FN(pad_sequences));
-  register_layers<RecurrentCell::Tanh>(library, "rnn_tanh");
-  register_layers<RecurrentCell::Relu>(library, "rnn_relu");
-  register_layers<RecurrentCell::Lstm>(library, "lstm");
-  register_layers<RecurrentCell::Gru>(library, "gru");
+  register_layers<RnnMode::Tanh>(library, "rnn_tanh");
+  register_layers<RnnMode::Relu>(library, "rnn_relu");
+  register_layers<RnnMode::Lstm>(library, "lstm");
+  register_layers<RnnMode::Gru>(library, "gru");
 }
 
 }  // namespace bellows

@@ -143,7 +143,7 @@ class Silence final : public c10::WarningHandler {
 void register_collectives() {
   // PyTorch warns that these replace its own kernels, which would hand Gloo a device's pointers.
   Silence silence;
-  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  const c10::WarningUtils::WarningHandlerGuard force_condition(&silence);
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     if (!name.name.starts_with("c10d::")) continue;

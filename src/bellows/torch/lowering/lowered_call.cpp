@@ -80,9 +80,9 @@ void write_result(const LoweredOperator& op, const c10::IValue* arguments, int d
     if (target.numel() == 0) {
       resize_output(tensor, result);
     } else {
-      require(
-          std::ranges::equal(target.shape(), result.value.shape(),
-                             [](const Size& a, const Size& b) { return guard(is_equal(a, b)); }));
+      require(std::ranges::equal(
+          target.shape(), result.value.shape(),
+          [](const Size& a, const Size& b) { return force_condition(is_equal(a, b)); }));
     }
   }
   write_on_success(tensor, result.value);

@@ -62,8 +62,8 @@ Size broadcast_size(const Size& a, const Size& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
   if (surely_equal(a, b)) return a;
-  if (guard(is_equal(a, 1))) return b;
-  if (!guard(is_equal(b, 1))) require_equal(a, b);
+  if (force_condition(is_equal(a, 1))) return b;
+  if (!force_condition(is_equal(b, 1))) require_equal(a, b);
   return a;
 }
 
@@ -147,7 +147,7 @@ Value expand_to(const Value& x, ArrayRef<Size> shape) {
     const Size& size = x.size(dim);
     const Size& wanted = shape[skipped + dim];
     if (size == 1 || size == wanted) continue;
-    const bool stretches = !surely_equal(size, wanted) && guard(is_equal(size, 1));
+    const bool stretches = !surely_equal(size, wanted) && force_condition(is_equal(size, 1));
     if (!stretches) require_equal(size, wanted);
     // A slice of everything renames the size, so that later operators see one expression.
     fitted = slice(fitted, dim, 0, stretches ? Size(1) : wanted);

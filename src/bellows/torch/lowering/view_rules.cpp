@@ -81,7 +81,7 @@ Views expand(const Geometry& self, const Call& call) {
     if (wanted[dim] == -1 && !is_new) result.sizes[dim] = size;
     require_not_negative(result.sizes[dim]);
     if (size != result.sizes[dim] &&
-        (size == 1 || (!surely_equal(size, wanted[dim]) && guard(is_equal(size, 1)))))
+        (size == 1 || (!surely_equal(size, wanted[dim]) && force_condition(is_equal(size, 1)))))
       continue;
     require_equal(size, result.sizes[dim]);
     const bool is_last = dim + 1 == result.rank();
@@ -176,7 +176,7 @@ Views unbind(const Geometry& self, const Call& call) {
 Views split(const Geometry& self, const Call& call) {
   const int dim = dim_argument(self, call, 2);
   const auto length = call.get<Size>(1);
-  require(guard(is_less(0, length)));
+  require(force_condition(is_less(0, length)));
   const Size& size = self.sizes[dim];
   const int64_t count = force(max(floor_div(size + length - 1, length), 1));
   Views views;
@@ -201,7 +201,7 @@ Views split_with_sizes(const Geometry& self, const Call& call) {
 
 Geometry squeezed(Geometry geometry, ArrayRef<int> dims) {
   for (int dim = geometry.rank() - 1; dim >= 0; --dim) {
-    if (llvm::is_contained(dims, dim) && guard(is_equal(geometry.sizes[dim], 1)))
+    if (llvm::is_contained(dims, dim) && force_condition(is_equal(geometry.sizes[dim], 1)))
       erase_dim(geometry, dim);
   }
   return geometry;

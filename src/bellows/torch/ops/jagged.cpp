@@ -47,17 +47,17 @@ Value from_padded(const Operand& dense, const std::vector<Operand>& offsets_list
                   const std::optional<Size>& given_total) {
   require(dense.rank() >= 2 && offsets_list.size() == 1);
   const Size& longest = dense.size(1);
-  const Size capacity = dense.size(0) * longest;
-  Value offsets = checked_offsets(offsets_list[0], given_total.value_or(capacity));
+  const Size padded_total = dense.size(0) * longest;
+  Value offsets = checked_offsets(offsets_list[0], given_total.value_or(padded_total));
   require_equal(offsets.size(0), dense.size(0) + 1);
   const Value last = take_at(offsets, 0, dense.size(0));
   const Size total =
-      given_total ? *given_total : data_dependent_size(last, {0, capacity.range().high});
+      given_total ? *given_total : data_dependent_size(last, {0, padded_total.range().high});
   offsets = checked(offsets, eq(last, size_value(total)), ErrorKind::Runtime,
                     "final offset ({}) should match total_L value ({})", {last, size_value(total)});
   const Value fits = holds_everywhere(ends_of(offsets) - starts_of(offsets) <= size_value(longest));
   offsets =
-      checked(offsets, fits & (eq(last, 0) | (size_value(capacity) > 0)), ErrorKind::Runtime,
+      checked(offsets, fits & (eq(last, 0) | (size_value(padded_total) > 0)), ErrorKind::Runtime,
               "found a jagged sequence longer than the padded length, {}", {size_value(longest)});
 
   const Value sequence = segment_of_each(ends_of(offsets), total);

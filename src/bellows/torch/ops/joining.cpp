@@ -32,7 +32,7 @@ Result cat(const std::vector<Operand>& tensors, int64_t dim) {
   SmallVector<Value> parts;
   for (const Operand& tensor : tensors) {
     // An empty vector may be joined with anything.
-    if (tensor.rank() == 1 && rank > 1 && guard(is_equal(tensor.size(0), 0))) {
+    if (tensor.rank() == 1 && rank > 1 && force_condition(is_equal(tensor.size(0), 0))) {
       continue;
     }
     require(rank > 0 && tensor.rank() == rank);

@@ -61,7 +61,7 @@ SmallVector<Sliding, 3> sliding_windows(const Operand& x, int spatial_rank, cons
     const Size& length = x.size(x.rank() - spatial_rank + d);
     // With a longer dilation, a window could step over the whole input.
     require(padding <= size / 2 &&
-            (padding == 0 || dilation == 1 || guard(is_at_most(dilation, length))));
+            (padding == 0 || dilation == 1 || force_condition(is_at_most(dilation, length))));
     const Size room = length + 2 * padding - (dilation * (size - 1) + 1);
     Size count = floor_div(room + (ceil_mode ? stride - 1 : 0), stride) + 1;
     if (ceil_mode) {

@@ -149,7 +149,7 @@ class Number final : public c10::SymNodeImpl {
     return with_graph([&] { return force(size_); });
   }
   bool bool_() override {
-    return with_graph([&] { return guard(size_); });
+    return with_graph([&] { return force_condition(size_); });
   }
   int64_t guard_int(const char* /*file*/, int64_t /*line*/) override { return int_(); }
   bool guard_bool(const char* /*file*/, int64_t /*line*/) override { return bool_(); }

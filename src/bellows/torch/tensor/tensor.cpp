@@ -228,10 +228,10 @@ Value read(const c10::TensorImpl& tensor) {
 Value written(const c10::TensorImpl& tensor, const Value& value) {
   const DType dtype = dtype_of(tensor);
   const Geometry geometry = geometry_of(tensor);
-  const auto capacity = exact_quotient(bytes_of(storage_of(tensor)), byte_size(dtype));
-  require(capacity.has_value());
+  const auto storage_elements = exact_quotient(bytes_of(storage_of(tensor)), byte_size(dtype));
+  require(storage_elements.has_value());
   const Value update = cast(value, dtype);
-  if (Value whole = as_whole_base(geometry, capacity.value_or(0), update)) return whole;
+  if (Value whole = as_whole_base(geometry, storage_elements.value_or(0), update)) return whole;
   return write_strided(contents_of(storage_of(tensor), dtype), geometry, update);
 }
 

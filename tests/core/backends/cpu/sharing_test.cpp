@@ -3,7 +3,7 @@
 namespace bellows {
 namespace {
 
-/// The thread whose turn comes first takes all the blocks that the others may lend.
+/// The thread whose turn comes first takes all the blocks that may be stolen.
 class StartingWith final : public ThreadPool {
  public:
   explicit StartingWith(int first) : first_(first) {}

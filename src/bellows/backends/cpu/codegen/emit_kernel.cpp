@@ -114,16 +114,16 @@ class KernelEmitter {
       if (kernel_.numbers[coefficient].is_literal) {
         stride = kernel_.numbers[coefficient].value;
       } else {
-        add(times(steps(1), coefficient));
+        add(times(ramp(1), coefficient));
       }
     }
-    if (offsets && stride != 0) add(steps(stride));
+    if (offsets && stride != 0) add(ramp(stride));
     return offsets;
   }
 
-  Value* steps(int64_t stride) { return lane_steps(builder_.getInt64Ty(), kernel_.lanes, stride); }
+  Value* ramp(int64_t stride) { return lane_ramp(builder_.getInt64Ty(), kernel_.lanes, stride); }
 
-  Lanes locate(const Affine& address, Value* buffer, DType dtype, int level) {
+  VectorAddress locate(const Affine& address, Value* buffer, DType dtype, int level) {
     llvm::Type* element = memory_type(builder_, dtype);
     Value* pointer = builder_.CreateGEP(element, buffer, partial_addresses_[&address][level]);
     if (!is_vector(loop_dependence(address, dependence_))) return {dtype, 1, pointer, 0, nullptr};
@@ -148,7 +148,7 @@ class KernelEmitter {
         if (!vector) return first;
         int64_t stride = 0;
         Value* offsets = lane_offsets(op.address, stride);
-        return builder_.CreateAdd(spread(first), offsets ? offsets : steps(stride));
+        return builder_.CreateAdd(spread(first), offsets ? offsets : ramp(stride));
       }
       case Op::Compute:
         break;
@@ -212,7 +212,7 @@ class KernelEmitter {
   Carried emit_last_vector(int loop, Value* counter, Value* end, Carried carried) {
     Value* left = builder_.CreateTrunc(builder_.CreateSub(end, counter), builder_.getInt32Ty());
     mask_ =
-        builder_.CreateICmpSLT(lane_steps(builder_.getInt32Ty(), kernel_.lanes, 1), spread(left));
+        builder_.CreateICmpSLT(lane_ramp(builder_.getInt32Ty(), kernel_.lanes, 1), spread(left));
     if (const auto* known = llvm::dyn_cast<llvm::Constant>(mask_); known && known->isAllOnesValue())
       mask_ = nullptr;
     counters_[loop] = counter;
@@ -221,8 +221,8 @@ class KernelEmitter {
     return carried;
   }
 
-  // for (; counter < end; counter += step), which leaves `counter` at its last value.
-  Carried repeat(int loop, Value*& counter, Value* end, int step, Carried carried) {
+  // for (; counter < end; counter += increment), which leaves `counter` at its last value.
+  Carried repeat(int loop, Value*& counter, Value* end, int increment, Carried carried) {
     carried.push_back(counter);
     const Carried initial = carried;
     BasicBlock* before = builder_.GetInsertBlock();
@@ -243,7 +243,7 @@ class KernelEmitter {
     const Carried current = phis_in(body);
     counters_[loop] = current.back();
     Carried next = emit_level(loop + 1, Carried(current.begin(), current.end() - 1));
-    next.push_back(builder_.CreateNSWAdd(current.back(), builder_.getInt64(step)));
+    next.push_back(builder_.CreateNSWAdd(current.back(), builder_.getInt64(increment)));
     builder_.CreateCondBr(builder_.CreateICmpSLT(next.back(), end), body, done);
     for (size_t i = 0; i < next.size(); ++i) {
       llvm::cast<llvm::PHINode>(current[i])->addIncoming(next[i], builder_.GetInsertBlock());
@@ -357,14 +357,14 @@ class KernelEmitter {
   }
 
   void write(Carried values, DType dtype, int level, bool combines) {
-    Lanes place = locate(nest_.target, buffers_[0], dtype, level);
-    // Lanes can share a place only if there is but one of them in use.
+    VectorAddress place = locate(nest_.target, buffers_[0], dtype, level);
+    // VectorAddress can share a place only if there is but one of them in use.
     for (Value*& value : values) {
       if (place.count == 1 && value->getType()->isVectorTy())
         value = builder_.CreateExtractElement(value, uint64_t{0});
     }
     for (int i = 0; i < count_of(values) && combines; ++i) {
-      Lanes one = place;
+      VectorAddress one = place;
       one.pointer = builder_.CreateConstGEP1_64(memory_type(builder_, dtype), place.pointer, i);
       values[i] = combine(emit_load(builder_, one), values[i]);
     }

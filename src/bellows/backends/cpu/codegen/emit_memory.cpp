@@ -7,19 +7,20 @@ namespace {
 
 using llvm::Value;
 
-llvm::Align alignment(const Lanes& lanes) { return llvm::Align(byte_size(lanes.dtype)); }
+llvm::Align alignment(const VectorAddress& lanes) { return llvm::Align(byte_size(lanes.dtype)); }
 
 llvm::Type* vector_of(Builder& builder, DType dtype, int64_t count) {
   return llvm::FixedVectorType::get(memory_type(builder, dtype), count);
 }
 
-Value* lane_pointers(Builder& builder, const Lanes& lanes) {
+Value* lane_pointers(Builder& builder, const VectorAddress& lanes) {
   if (lanes.pointer->getType()->isVectorTy()) return lanes.pointer;
   return builder.CreateGEP(memory_type(builder, lanes.dtype), lanes.pointer,
-                           lane_steps(builder.getInt32Ty(), lanes.count, lanes.stride));
+                           lane_ramp(builder.getInt32Ty(), lanes.count, lanes.stride));
 }
 
-Value* load_run(Builder& builder, const Lanes& lanes, Value* pointer, int64_t count, Value* mask) {
+Value* load_run(Builder& builder, const VectorAddress& lanes, Value* pointer, int64_t count,
+                Value* mask) {
   llvm::Type* type = vector_of(builder, lanes.dtype, count);
   if (!mask) return builder.CreateAlignedLoad(type, pointer, alignment(lanes));
   return builder.CreateMaskedLoad(type, pointer, alignment(lanes), mask,
@@ -28,7 +29,7 @@ Value* load_run(Builder& builder, const Lanes& lanes, Value* pointer, int64_t co
 
 // Reads whole vectors and picks the lanes. The last vector ends at the last lane, so that nothing
 // beyond it is touched.
-Value* load_strided(Builder& builder, const Lanes& lanes) {
+Value* load_strided(Builder& builder, const VectorAddress& lanes) {
   llvm::Type* element = memory_type(builder, lanes.dtype);
   const int64_t count = lanes.count;
   const int64_t last_start = (count - 1) * lanes.stride + 1 - count;
@@ -47,7 +48,7 @@ Value* load_strided(Builder& builder, const Lanes& lanes) {
   return result;
 }
 
-Value* load_bytes(Builder& builder, const Lanes& lanes) {
+Value* load_bytes(Builder& builder, const VectorAddress& lanes) {
   llvm::Type* element = memory_type(builder, lanes.dtype);
   if (lanes.count == 1) return builder.CreateAlignedLoad(element, lanes.pointer, alignment(lanes));
   if (!lanes.pointer->getType()->isVectorTy()) {
@@ -67,19 +68,19 @@ Value* load_bytes(Builder& builder, const Lanes& lanes) {
 
 }  // namespace
 
-llvm::Constant* lane_steps(llvm::Type* type, int lanes, int64_t step) {
-  SmallVector<llvm::Constant*, 16> steps;
+llvm::Constant* lane_ramp(llvm::Type* type, int lanes, int64_t increment) {
+  SmallVector<llvm::Constant*, 16> ramp;
   for (int lane = 0; lane < lanes; ++lane)
-    steps.push_back(llvm::ConstantInt::getSigned(type, lane * step));
-  return llvm::ConstantVector::get(steps);
+    ramp.push_back(llvm::ConstantInt::getSigned(type, lane * increment));
+  return llvm::ConstantVector::get(ramp);
 }
 
-Value* emit_load(Builder& builder, const Lanes& lanes) {
+Value* emit_load(Builder& builder, const VectorAddress& lanes) {
   Value* loaded = load_bytes(builder, lanes);
   return lanes.dtype == DType::Bool ? builder.CreateIsNotNull(loaded) : loaded;
 }
 
-void emit_store(Builder& builder, const Lanes& lanes, ArrayRef<Value*> given) {
+void emit_store(Builder& builder, const VectorAddress& lanes, ArrayRef<Value*> given) {
   llvm::Type* element = memory_type(builder, lanes.dtype);
   SmallVector<Value*> values;
   for (Value* value : given) {

@@ -26,7 +26,7 @@ llvm::Value* emit_elementwise(Builder& builder, Prim prim, DType from, DType to,
                               ArrayRef<llvm::Value*> operands);
 
 /// Where the lanes of a vector lie in memory.
-struct Lanes {
+struct VectorAddress {
   DType dtype;
   int count;
   /// The first lane, or a vector of pointers.
@@ -37,11 +37,11 @@ struct Lanes {
   llvm::Value* mask;
 };
 
-llvm::Value* emit_load(Builder& builder, const Lanes& lanes);
+llvm::Value* emit_load(Builder& builder, const VectorAddress& lanes);
 /// Value i goes i elements after each lane's place.
-void emit_store(Builder& builder, const Lanes& lanes, ArrayRef<llvm::Value*> values);
+void emit_store(Builder& builder, const VectorAddress& lanes, ArrayRef<llvm::Value*> values);
 
-/// 0, step, 2 * step, ... as a vector of `type`.
-llvm::Constant* lane_steps(llvm::Type* type, int lanes, int64_t step);
+/// 0, increment, 2 * increment, ... as a vector of `type`.
+llvm::Constant* lane_ramp(llvm::Type* type, int lanes, int64_t increment);
 
 }  // namespace bellows::cpu

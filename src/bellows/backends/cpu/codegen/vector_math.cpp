@@ -8,7 +8,7 @@
 #include <limits>
 #include <numbers>
 
-#include "bellows/backends/cpu/codegen/math_lanes.h"
+#include "bellows/backends/cpu/codegen/math_value.h"
 #include "bellows/support/error.h"
 
 // A lane's result depends on its own argument only, never on its neighbours or on their number.
@@ -51,40 +51,42 @@ constexpr double kLargestReducedAngle = 0x1p20;
 
 constexpr double in_float(double number) { return static_cast<float>(number); }
 
-Lanes times_sign_of(Lanes value, Lanes x) {
+MathValue times_sign_of(MathValue value, MathValue x) {
   return (value.bits() ^ (x.bits() & kSignBit)).from_bits();
 }
 
 /// x * factor, rounded to an integer n.
 struct Rounded {
-  Lanes n;
-  Lanes low_bits;  ///< Its low bits are those of n + bias.
+  MathValue n;
+  MathValue low_bits;  ///< Its low bits are those of n + bias.
 };
 
 // Adding 1.5 times a large power of two pushes the fraction out of the significand.
-Rounded round_product(Lanes x, double factor, int bias = 0) {
+Rounded round_product(MathValue x, double factor, int bias = 0) {
   const double shift = (x.type()->getScalarSizeInBits() == 32 ? 0x1.8p23 : 0x1.8p52) + bias;
-  const Lanes shifted = multiply_add(x, factor, shift);
+  const MathValue shifted = multiply_add(x, factor, shift);
   return {shifted - shift, shifted.bits()};
 }
 
 // x - n ln 2. The first part of ln 2 is so short that its product is exact.
-Lanes minus_ln2_times(Lanes x, Lanes n) {
+MathValue minus_ln2_times(MathValue x, MathValue n) {
   constexpr double kHead = 0x1.62e4p-1;
   return multiply_add(n, kHead - kLn2, multiply_add(n, -kHead, x));
 }
 
-Lanes exp_near_zero(Lanes r) { return multiply_add(multiply_add(polynomial(r, kExp), r, 1), r, 1); }
+MathValue exp_near_zero(MathValue r) {
+  return multiply_add(multiply_add(polynomial(r, kExp), r, 1), r, 1);
+}
 
 // Results that round to zero come from a mask or from a product with zero. Underflow would cost a
 // hundred cycles on some processors, and softmax meets it at every masked position.
-Lanes exp(Lanes x) {
-  const Lanes vanishes = x < -103.98;
+MathValue exp(MathValue x) {
+  const MathValue vanishes = x < -103.98;
   x = at_most(x, 89);
   if (instruction_set() == InstructionSet::Avx512 && x.count() == 16) {
     constexpr int kCurrentRounding = 4;
     llvm::IRBuilderBase& builder = x.builder();
-    const Lanes n = round_product(x, 1 / kLn2).n;
+    const MathValue n = round_product(x, 1 / kLn2).n;
     return x.with(builder.CreateIntrinsic(
         x.type(), llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
         {exp_near_zero(minus_ln2_times(x, n)).value(), n.value(), x.splat(0).value(),
@@ -94,126 +96,128 @@ Lanes exp(Lanes x) {
   x = at_least(x, -104);
   // 2^n may be no normal float, so it is applied as two factors.
   const auto [n, exponent] = round_product(x, 1 / kLn2, 2 * 127);
-  const Lanes second = select(x.bits() < 0, 0x1p-64, x.splat(0x1p64));
-  const Lanes first = ((exponent << 23) - second.bits()).from_bits();
+  const MathValue second = select(x.bits() < 0, 0x1p-64, x.splat(0x1p64));
+  const MathValue first = ((exponent << 23) - second.bits()).from_bits();
   return exp_near_zero(minus_ln2_times(x, n)) * first * select(vanishes, 0, second);
 }
 
-Lanes expm1(Lanes x) {
-  const Lanes clamped = at_least(at_most(x, 89), -20);
+MathValue expm1(MathValue x) {
+  const MathValue clamped = at_least(at_most(x, 89), -20);
   const auto [n, exponent] = round_product(clamped, 1 / kLn2, 126);
-  const Lanes r = minus_ln2_times(clamped, n);
-  const Lanes near_zero = multiply_add(polynomial(r, kExpm1), r * r, r);
+  const MathValue r = minus_ln2_times(clamped, n);
+  const MathValue near_zero = multiply_add(polynomial(r, kExpm1), r * r, r);
   // Half of 2^n, because 2^128 is no float.
-  const Lanes half_power = (exponent << 23).from_bits();
+  const MathValue half_power = (exponent << 23).from_bits();
   return select(abs(x) < 0x1p-25, x, multiply_add(near_zero, half_power, half_power - 0.5) * 2);
 }
 
 // The k for which x / 2^k lies between sqrt(1/2) and sqrt(2).
-Lanes nearest_exponent(Lanes x) { return (x.bits() - kSqrtHalfBits) >> 23; }
+MathValue nearest_exponent(MathValue x) { return (x.bits() - kSqrtHalfBits) >> 23; }
 
-Lanes over_power_of_two(Lanes x, Lanes k) { return (x.bits() - (k << 23)).from_bits(); }
+MathValue over_power_of_two(MathValue x, MathValue k) { return (x.bits() - (k << 23)).from_bits(); }
 
 /// A positive, finite x as significand * 2^exponent, with the significand near 1.
 struct Split {
-  Lanes significand;
-  Lanes exponent;
+  MathValue significand;
+  MathValue exponent;
 };
 
-Split split(Lanes x) {
-  const Lanes subnormal = x < 0x1p-126;
-  const Lanes normal = select(subnormal, x * 0x1p23, x);
-  const Lanes k = nearest_exponent(normal);
+Split split(MathValue x) {
+  const MathValue subnormal = x < 0x1p-126;
+  const MathValue normal = select(subnormal, x * 0x1p23, x);
+  const MathValue k = nearest_exponent(normal);
   return {over_power_of_two(normal, k), select(subnormal, k - 23, k).to_float()};
 }
 
 // log((1 + f) 2^k).
-Lanes log_of_parts(Lanes f, Lanes k) {
+MathValue log_of_parts(MathValue f, MathValue k) {
   return fused_multiply_add(k, kLn2, multiply_add(polynomial(f, kLog1p), f * f, f));
 }
 
-Lanes with_special_logs(Lanes x, Lanes ordinary) {
-  const Lanes not_positive = select(equal(x, 0), -kInfinity, x.splat(kNan));
+MathValue with_special_logs(MathValue x, MathValue ordinary) {
+  const MathValue not_positive = select(equal(x, 0), -kInfinity, x.splat(kNan));
   return select(x > 0, select(x < kInfinity, ordinary, x), not_positive);
 }
 
-Lanes log(Lanes x) {
+MathValue log(MathValue x) {
   const auto [significand, exponent] = split(x);
   return with_special_logs(x, log_of_parts(significand - 1, exponent));
 }
 
-Lanes log1p(Lanes x) {
+MathValue log1p(MathValue x) {
   // 1 + x is rounded, so it only chooses k. Then (1 + x) / 2^k - 1 is formed from x itself.
-  const Lanes sum = x + 1;
-  const Lanes k = nearest_exponent(sum);
-  const Lanes offset = multiply_add(over_power_of_two(x.splat(4), k), 0.25, -1);
-  const Lanes ordinary = log_of_parts(over_power_of_two(x, k) + offset, k.to_float());
+  const MathValue sum = x + 1;
+  const MathValue k = nearest_exponent(sum);
+  const MathValue offset = multiply_add(over_power_of_two(x.splat(4), k), 0.25, -1);
+  const MathValue ordinary = log_of_parts(over_power_of_two(x, k) + offset, k.to_float());
   return select(equal(x, 0), x, with_special_logs(sum, ordinary));
 }
 
-Lanes tanh(Lanes x) {
-  const Lanes a = at_most(abs(x), 10);
-  const Lanes square = a * a;
-  const Lanes near = multiply_add(polynomial(square, kTanhNear), square * a, a);
+MathValue tanh(MathValue x) {
+  const MathValue a = at_most(abs(x), 10);
+  const MathValue square = a * a;
+  const MathValue near = multiply_add(polynomial(square, kTanhNear), square * a, a);
   // 1 - 2 / (exp(2a) + 1), where errors of the exponential fade as it grows.
   const auto [n, exponent] = round_product(a, 2 / kLn2, 127);
-  const Lanes r = multiply_add(n, -kLn2 / 2, a);
-  const Lanes growth = multiply_add(polynomial(r, kTanhFar), r, 1);
-  const Lanes far = a.splat(1) - a.splat(2) / multiply_add(growth, (exponent << 23).from_bits(), 1);
+  const MathValue r = multiply_add(n, -kLn2 / 2, a);
+  const MathValue growth = multiply_add(polynomial(r, kTanhFar), r, 1);
+  const MathValue far =
+      a.splat(1) - a.splat(2) / multiply_add(growth, (exponent << 23).from_bits(), 1);
   return times_sign_of(select(a < 0.625, near, far), x);
 }
 
-Lanes erf(Lanes x) {
-  const Lanes a = at_most(abs(x), 4);
-  const Lanes near = multiply_add(polynomial(a * a, kErfNear), a, a);
+MathValue erf(MathValue x) {
+  const MathValue a = at_most(abs(x), 4);
+  const MathValue near = multiply_add(polynomial(a * a, kErfNear), a, a);
   // The fourth root of 1 - erf is flat enough for a polynomial, which saves an exponential.
-  const Lanes root = polynomial(a - 1, kErfFar);
-  const Lanes square = root * root;
+  const MathValue root = polynomial(a - 1, kErfFar);
+  const MathValue square = root * root;
   return times_sign_of(select(a < 1, near, multiply_add(-square, square, 1)), x);
 }
 
 // sin(a + quarter_turns * pi / 2), for a >= 0. Sine and cosine of one angle share nearly all of it.
-Lanes shifted_sin(Lanes a, int quarter_turns) {
+MathValue shifted_sin(MathValue a, int quarter_turns) {
   constexpr double kFirst = in_float(kHalfPi);
   constexpr double kSecond = in_float(kHalfPi - kFirst);
   constexpr double kThird = kHalfPi - kFirst - kSecond + kHalfPiRemainder;
   const auto [n, turns] = round_product(a, 1 / kHalfPi);
-  Lanes r = a;
+  MathValue r = a;
   for (const double part : {kFirst, kSecond, kThird}) r = fused_multiply_add(n, -part, r);
-  const Lanes square = r * r;
-  const Lanes sine = multiply_add(polynomial(square, kSin), square * r, r);
-  const Lanes cosine = multiply_add(polynomial(square, kCos), square, 1);
-  const Lanes quadrant = turns + quarter_turns;
+  const MathValue square = r * r;
+  const MathValue sine = multiply_add(polynomial(square, kSin), square * r, r);
+  const MathValue cosine = multiply_add(polynomial(square, kCos), square, 1);
+  const MathValue quadrant = turns + quarter_turns;
   return times_sign_of(select((quadrant << 31) < 0, cosine, sine), (quadrant << 30).from_bits());
 }
 
 // Tangents and powers magnify the errors of their first steps, so they are computed in double.
-Lanes tan(Lanes x) {
+MathValue tan(MathValue x) {
   constexpr double kHead = 0x1.921fb544p0;
-  const Lanes a = abs(x).widened();
+  const MathValue a = abs(x).widened();
   const auto [n, turns] = round_product(a, 1 / kHalfPi);
-  const Lanes r = multiply_add(n, kHead - kHalfPi - kHalfPiRemainder, multiply_add(n, -kHead, a));
-  const Lanes tangent = polynomial(r * r, kTan) * r;
+  const MathValue r =
+      multiply_add(n, kHead - kHalfPi - kHalfPiRemainder, multiply_add(n, -kHead, a));
+  const MathValue tangent = polynomial(r * r, kTan) * r;
   return times_sign_of(select((turns << 63) < 0, a.splat(-1) / tangent, tangent).narrowed(), x);
 }
 
-Lanes pow(Lanes x, Lanes y) {
-  const Lanes a = abs(x);
+MathValue pow(MathValue x, MathValue y) {
+  const MathValue a = abs(x);
   const auto [significand, exponent] = split(a);
-  const Lanes ratio = (significand.widened() - 1) / (significand.widened() + 1);
-  const Lanes log2 = multiply_add(polynomial(ratio * ratio, kLog2), ratio,
-                                  with_special_logs(a, exponent).widened());
-  const Lanes z = at_least(at_most(log2 * y.widened(), 200), -200);
+  const MathValue ratio = (significand.widened() - 1) / (significand.widened() + 1);
+  const MathValue log2 = multiply_add(polynomial(ratio * ratio, kLog2), ratio,
+                                      with_special_logs(a, exponent).widened());
+  const MathValue z = at_least(at_most(log2 * y.widened(), 200), -200);
   const auto [n, power] = round_product(z, 1, 1023);
-  const Lanes r = z - n;
-  const Lanes magnitude =
+  const MathValue r = z - n;
+  const MathValue magnitude =
       (multiply_add(polynomial(r, kExp2), r, 1) * (power << 52).from_bits()).narrowed();
 
-  const Lanes is_integer = equal(trunc(y), y);
-  const Lanes is_odd = is_integer & !equal(trunc(y * 0.5), y * 0.5);
-  const Lanes is_complex = (x < 0) & (a < kInfinity) & !is_integer;
-  const Lanes is_one = equal(y, 0) | equal(x, 1) | (equal(a, 1) & equal(abs(y), kInfinity));
-  const Lanes real = select(is_odd, times_sign_of(magnitude, x), magnitude);
+  const MathValue is_integer = equal(trunc(y), y);
+  const MathValue is_odd = is_integer & !equal(trunc(y * 0.5), y * 0.5);
+  const MathValue is_complex = (x < 0) & (a < kInfinity) & !is_integer;
+  const MathValue is_one = equal(y, 0) | equal(x, 1) | (equal(a, 1) & equal(abs(y), kInfinity));
+  const MathValue real = select(is_odd, times_sign_of(magnitude, x), magnitude);
   return select(is_one, 1, select(is_complex, kNan, real));
 }
 
@@ -239,7 +243,7 @@ llvm::BasicBlock* add_block(llvm::IRBuilderBase& builder, const char* name) {
                                   current->getNextNode());
 }
 
-Lanes call_library(Prim prim, Lanes x, llvm::Value* y) {
+MathValue call_library(Prim prim, MathValue x, llvm::Value* y) {
   llvm::IRBuilderBase& builder = x.builder();
   llvm::Type* element = x.type()->getScalarType();
   llvm::SmallVector<llvm::Value*, 2> arguments{x.value()};
@@ -272,10 +276,10 @@ Lanes call_library(Prim prim, Lanes x, llvm::Value* y) {
 }
 
 // Reducing a huge angle takes hundreds of digits of pi, which the C library has.
-Lanes with_huge_angles(Prim prim, Lanes x, Lanes ordinary) {
+MathValue with_huge_angles(Prim prim, MathValue x, MathValue ordinary) {
   llvm::IRBuilderBase& builder = x.builder();
-  // Lanes that are masked off may hold poison, on which no branch may depend.
-  const Lanes huge = x.with(builder.CreateFreeze((abs(x) > kLargestReducedAngle).value()));
+  // MathValue that are masked off may hold poison, on which no branch may depend.
+  const MathValue huge = x.with(builder.CreateFreeze((abs(x) > kLargestReducedAngle).value()));
   llvm::BasicBlock* before = builder.GetInsertBlock();
   llvm::BasicBlock* after = add_block(builder, "angles_done");
   llvm::BasicBlock* rare = add_block(builder, "huge_angles");
@@ -283,7 +287,7 @@ Lanes with_huge_angles(Prim prim, Lanes x, Lanes ordinary) {
                        rare, after,
                        llvm::MDBuilder(builder.getContext()).createUnlikelyBranchWeights());
   builder.SetInsertPoint(rare);
-  const Lanes mended = select(huge, call_library(prim, x, nullptr), ordinary);
+  const MathValue mended = select(huge, call_library(prim, x, nullptr), ordinary);
   rare = builder.GetInsertBlock();
   builder.CreateBr(after);
   builder.SetInsertPoint(after);
@@ -293,7 +297,7 @@ Lanes with_huge_angles(Prim prim, Lanes x, Lanes ordinary) {
   return x.with(result);
 }
 
-Lanes apply(Prim prim, Lanes x, llvm::Value* y) {
+MathValue apply(Prim prim, MathValue x, llvm::Value* y) {
   if (!x.type()->getScalarType()->isFloatTy()) return call_library(prim, x, y);
   switch (prim) {
     case Prim::Exp:

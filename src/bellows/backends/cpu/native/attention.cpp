@@ -209,16 +209,17 @@ void attend(const Head& head, int64_t begin, int64_t end, float* dense_result) {
   const int64_t keys = visible_keys(problem, head.sequence, end);
   if (keys == 0) return result.clear(begin, end);
 
-  const int64_t step = strip_queries(problem, head.sequence);
+  const int64_t strip_height = strip_queries(problem, head.sequence);
   const bool few_queries = 4 * head.sequence.queries <= simd.lanes && problem.dropout == 0;
   const Matrix queries = head.by_query(problem.query, problem.depth);
-  const Compact key(rows_of(head.by_key(problem.key, problem.depth), 0, keys), queries.rows > step);
+  const Compact key(rows_of(head.by_key(problem.key, problem.depth), 0, keys),
+                    queries.rows > strip_height);
   const Compact value(rows_of(head.by_key(problem.value, problem.value_depth), 0, keys),
                       !few_queries);
   if (few_queries) return attend_by_rows(head, queries, key.all(), value.all(), result);
 
-  for (int64_t first = begin; first < end; first += step) {
-    const Matrix query = rows_of(queries, first, step);
+  for (int64_t first = begin; first < end; first += strip_height) {
+    const Matrix query = rows_of(queries, first, strip_height);
     const int64_t seen = visible_keys(problem, head.sequence, first + query.rows);
     const Scores scores(head, first, query, key.first_rows(seen));
     float normalizers[kWidestStrip];
@@ -271,19 +272,19 @@ void attend_backward(const Head& head, const Strided4& result_gradient,
     return;
   }
 
-  const int64_t step = strip_queries(problem, sequence);
+  const int64_t strip_height = strip_queries(problem, sequence);
   const int64_t keys = visible_keys(problem, sequence, sequence.queries);
   const Matrix queries = head.by_query(problem.query, problem.depth);
   const Matrix incomings = head.by_query(result_gradient, problem.value_depth);
   const Compact key(rows_of(head.by_key(problem.key, problem.depth), 0, keys), true);
   const Compact value(rows_of(head.by_key(problem.value, problem.value_depth), 0, keys),
-                      sequence.queries > step);
+                      sequence.queries > strip_height);
   KeyedSum key_sum(key_gradient, keys);
   KeyedSum value_sum(value_gradient, keys);
 
-  for (int64_t first = 0; first < sequence.queries; first += step) {
-    const Compact query(rows_of(queries, first, step), true);
-    const Compact incoming(rows_of(incomings, first, step), true);
+  for (int64_t first = 0; first < sequence.queries; first += strip_height) {
+    const Compact query(rows_of(queries, first, strip_height), true);
+    const Compact incoming(rows_of(incomings, first, strip_height), true);
     const int64_t seen = visible_keys(problem, sequence, first + query.all().rows);
     const Scores scores(head, first, query.all(), key.first_rows(seen));
     const Strip& strip = scores.strip();
@@ -310,9 +311,9 @@ int64_t strip_cost(const AttentionProblem& problem, const Sequence& sequence, in
 }
 
 int64_t head_cost(const AttentionProblem& problem, const Sequence& sequence) {
-  const int64_t step = strip_queries(problem, sequence);
+  const int64_t strip_height = strip_queries(problem, sequence);
   int64_t cost = 1;
-  for (int64_t first = 0; first < sequence.queries; first += step) {
+  for (int64_t first = 0; first < sequence.queries; first += strip_height) {
     cost += strip_cost(problem, sequence, first);
   }
   return cost;
@@ -373,14 +374,14 @@ void attention(const AttentionProblem& problem, float* result) {
   clear_outside(problem, problem.query_offsets, problem.queries, problem.value_depth, result);
   share_heads(problem, kCostPerThread, [&](const Head& head, int64_t, const Share& share) {
     const Sequence& sequence = head.sequence;
-    const int64_t step = strip_queries(problem, sequence);
+    const int64_t strip_height = strip_queries(problem, sequence);
     int64_t begin = sequence.queries;
     int64_t end = 0;
-    for (int64_t first = 0, start = 0; first < sequence.queries; first += step) {
+    for (int64_t first = 0, start = 0; first < sequence.queries; first += strip_height) {
       const int64_t cost = strip_cost(problem, sequence, first);
       if (share.owns(start, cost)) {
         begin = std::min(begin, first);
-        end = std::min(sequence.queries, first + step);
+        end = std::min(sequence.queries, first + strip_height);
       }
       start += cost;
     }

@@ -61,7 +61,8 @@ void copy_windows(const Windows& windows, const Image& image, Span positions, fl
 }
 
 int threads_for_product(int64_t rows, int64_t depth, int64_t columns) {
-  return threads_for(static_cast<double>(rows) * static_cast<double>((depth + 8) * (columns + 8)));
+  return threads_for_multiplications(static_cast<double>(rows) *
+                                     static_cast<double>((depth + 8) * (columns + 8)));
 }
 
 /// The `weights` stack up to [taps * channels, filters].
@@ -80,7 +81,7 @@ void run_phase(const Phase& phase, const Image& image, ArrayRef<Matrix> weights,
   const int64_t blocks = divide_up(share, height);
   const int64_t blocks_per_task = divide_up(blocks, 4 * kTasksPerThread);
   const auto tasks = static_cast<int>(divide_up(blocks, blocks_per_task));
-  const bool is_dense = phase.steps == whole_phase(phase.windows).steps;
+  const bool is_dense = phase.strides == whole_phase(phase.windows).strides;
   run_pieces(threads, tasks, [&](int task) {
     const Scratch<float> patches(height * depth);
     const Scratch<float> products(is_dense ? 0 : height * filters);
@@ -97,7 +98,7 @@ void run_phase(const Phase& phase, const Image& image, ArrayRef<Matrix> weights,
       phase.windows.for_each_run(block, [&](const Run& run) {
         kernels().copy(
             row_major(products.data() + (run.first - first) * filters, run.count, filters, filters),
-            result + phase.pixel_of(run) * filters, phase.steps.back() * filters);
+            result + phase.pixel_of(run) * filters, phase.strides.back() * filters);
       });
     }
   });

@@ -17,8 +17,9 @@ class Parts {
   Parts(const Windows& windows, int64_t channels)
       : positions_(windows.positions()),
         // Without reuse in registers, each multiplication costs several of a matrix product's.
-        threads_(threads_for(4 * static_cast<double>(positions_) *
-                             static_cast<double>(channels * (windows.taps() + 2)))) {}
+        threads_(
+            threads_for_multiplications(4 * static_cast<double>(positions_) *
+                                        static_cast<double>(channels * (windows.taps() + 2)))) {}
 
   int count() const { return threads_ * kEach; }
 
@@ -47,7 +48,7 @@ void run_phase(const Phase& phase, int64_t channels, const float* image, const f
       });
       kernels().sum_taps(taps.data(), count_of(taps),
                          {run.count, channels, windows.axes.back().stride * channels},
-                         result + phase.pixel_of(run) * channels, phase.steps.back() * channels);
+                         result + phase.pixel_of(run) * channels, phase.strides.back() * channels);
     });
   });
 }

@@ -271,7 +271,7 @@ void split_result(const Matrix& left, const Matrix& right, float* result, int th
 
 }  // namespace
 
-int threads_for(double multiplications) {
+int threads_for_multiplications(double multiplications) {
   constexpr double kPerThread = 1 << 18;
   return static_cast<int>(std::clamp<double>(multiplications / kPerThread, 1, thread_count()));
 }
@@ -327,7 +327,7 @@ void multiply_in_parallel(const Matrix& left, const Matrix& right, float* result
   if (rows == 0 || columns == 0) return;
   // A thin product is bound by its loads and stores, which cost about eight multiplications each.
   const auto padded = [](int64_t extent) { return static_cast<double>(extent + 8); };
-  const int threads = threads_for(padded(rows) * padded(depth) * padded(columns));
+  const int threads = threads_for_multiplications(padded(rows) * padded(depth) * padded(columns));
   constexpr int64_t kSmallResult = 1 << 15;
   if (threads == 1 || depth == 0) {
     multiply(left, right, result, false);
@@ -357,7 +357,8 @@ void pack_stacked(ArrayRef<Matrix> parts, float* packed) {
     return;
   }
   const int64_t width = panel_width(columns);
-  const int64_t each = share(columns, threads_for(8 * static_cast<double>(depth * columns)), width);
+  const int64_t each =
+      share(columns, threads_for_multiplications(8 * static_cast<double>(depth * columns)), width);
   run_tasks(static_cast<int>(divide_up(columns, each)), [&](int task) {
     for (int i = 0; i < count_of(parts); ++i) {
       pack_panels(columns_of(parts[i], task * each, each), width, depth,

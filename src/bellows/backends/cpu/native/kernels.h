@@ -38,7 +38,7 @@ struct Tap {
 struct Pixels {
   int64_t count;
   int64_t channels;
-  int64_t step;
+  int64_t stride;
 };
 
 /// The scores of a few queries, transposed to [keys, width], so that each query keeps to one lane
@@ -61,17 +61,17 @@ struct Draws {
   float rate;
 };
 
-/// One sequence before one step of a recurrent cell.
-struct CellRow {
+/// One sequence before one time step of a kind of RNN.
+struct RnnRow {
   int64_t width;
   const float* state;
 };
 
-/// The functions of ir/recurrent_cells.h over whole rows.
-struct CellKernels {
-  void (*advance)(const CellRow& row, const float* input, const float* hidden, const float* bias,
+/// The functions of ir/rnn.h over whole rows.
+struct RnnKernels {
+  void (*forward)(const RnnRow& row, const float* input, const float* hidden, const float* bias,
                   float* trace);
-  void (*retreat)(const CellRow& row, const float* trace, float* carried, float* gradients);
+  void (*backward)(const RnnRow& row, const float* trace, float* carried, float* gradients);
 };
 
 struct Kernels {
@@ -96,7 +96,7 @@ struct Kernels {
   /// For each pixel and channel, sums over the taps, of which there may be none. Each has one row
   /// of factors for all pixels.
   void (*sum_taps)(const Tap* taps, int count, const Pixels& pixels, float* target,
-                   int64_t target_step);
+                   int64_t target_stride);
 
   /// For each channel, adds the sum over the pixels. Here each pixel has its own row of factors.
   void (*add_products)(const Tap& tap, const Pixels& pixels, float* totals);
@@ -112,8 +112,8 @@ struct Kernels {
   /// `softmax` for one query whose scores are contiguous. Returns the normalizer.
   float (*softmax_row)(float* scores, int64_t keys, float scale, const float* bias);
 
-  /// For each RecurrentCell.
-  CellKernels cells[4];
+  /// For each RnnMode.
+  RnnKernels cells[4];
 };
 
 /// Those of `instruction_set()`.

@@ -53,7 +53,7 @@ constexpr int64_t block_size(int64_t extent, int64_t limit, int64_t unit) {
 constexpr int64_t spread_stride(int64_t columns) { return (divide_up(columns, 16) | 1) * 16; }
 
 /// How many threads can each be given enough multiplications to repay waking them.
-int threads_for(double multiplications);
+int threads_for_multiplications(double multiplications);
 
 /// `pack_right` for matrices of one shape, each below the one before.
 void pack_stacked(ArrayRef<Matrix> parts, float* packed);

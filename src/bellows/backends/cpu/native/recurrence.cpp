@@ -10,8 +10,8 @@
 namespace bellows::cpu {
 namespace {
 
-/// Sequences do not depend on one another, so each thread takes some through all steps and never
-/// waits. They are dealt out in turn, since a packed batch has its longest first.
+/// Sequences do not depend on one another, so each thread takes some through all time steps and
+/// never waits. They are dealt out in turn, since a packed batch has its longest first.
 class Sequences {
  public:
   Sequences(const Recurrence& problem, const Matrix& weight)
@@ -22,22 +22,22 @@ class Sequences {
         packed_(shares_products_ ? 0 : packed_size(weight.rows, weight.columns)) {
     if (shares_products_) return;
     pack_right(weight, packed_.data());
-    const auto rows = static_cast<double>(problem.steps * problem.batch);
-    const int threads =
-        threads_for(rows * static_cast<double>((weight.rows + 64) * weight.columns));
-    hands_ = static_cast<int>(std::min<int64_t>(threads, problem.batch));
+    const auto rows = static_cast<double>(problem.length * problem.batch);
+    const int threads = threads_for_multiplications(
+        rows * static_cast<double>((weight.rows + 64) * weight.columns));
+    threads_ = static_cast<int>(std::min<int64_t>(threads, problem.batch));
   }
 
-  int hands() const { return hands_; }
+  int threads() const { return threads_; }
 
-  /// How many of a hand's sequences are among the first `count`.
-  int64_t held(int hand, int64_t count) const {
-    return divide_up(std::clamp<int64_t>(count, 0, problem_.batch) - hand, hands_);
+  /// How many of a thread's sequences are among the first `count`.
+  int64_t held(int thread, int64_t count) const {
+    return divide_up(std::clamp<int64_t>(count, 0, problem_.batch) - thread, threads_);
   }
 
-  /// `first` is the hand's first row of an array whose rows have `row_floats`.
+  /// `first` is the thread's first row of an array whose rows have `row_floats`.
   void multiply(const float* first, int64_t rows, int64_t row_floats, float* result) const {
-    const Matrix left = row_major(first, rows, weight_.rows, hands_ * row_floats);
+    const Matrix left = row_major(first, rows, weight_.rows, threads_ * row_floats);
     if (shares_products_) return multiply_in_parallel(left, weight_, result);
     multiply_packed(left, packed_.data(), weight_.columns, result);
   }
@@ -51,7 +51,7 @@ class Sequences {
   Matrix weight_;
   bool shares_products_;
   Scratch<float> packed_;
-  int hands_ = 1;
+  int threads_ = 1;
 };
 
 void copy_and_clear_rest(const float* from, int64_t count, float* to, int64_t total) {
@@ -63,32 +63,32 @@ void copy_and_clear_rest(const float* from, int64_t count, float* to, int64_t to
 void recur(const Recurrence& problem, const float* gates, const float* bias, const float* initial,
            float* trace) {
   const int64_t width = problem.width;
-  const CellBlocks blocks = blocks_of(problem.cell);
+  const RnnBlocks blocks = blocks_of(problem.mode);
   const int64_t gate_floats = blocks.gates * width;
   const int64_t state_floats = blocks.state * width;
   const int64_t trace_floats = blocks.trace * width;
-  const auto advance = kernels().cells[static_cast<int>(problem.cell)].advance;
-  const auto trace_at = [&](int64_t step, int64_t row) {
-    return trace + (step * problem.batch + row) * trace_floats;
+  const auto forward = kernels().cells[static_cast<int>(problem.mode)].forward;
+  const auto trace_at = [&](int64_t time, int64_t row) {
+    return trace + (time * problem.batch + row) * trace_floats;
   };
   const Sequences sequences(problem,
                             transposed(row_major(problem.weight, gate_floats, width, width)));
-  run_tasks(sequences.hands(), [&](int hand) {
-    const Scratch<float> hidden(sequences.held(hand, problem.batch) * gate_floats);
-    for (int64_t row = hand; row < problem.batch; row += sequences.hands()) {
+  run_tasks(sequences.threads(), [&](int thread) {
+    const Scratch<float> hidden(sequences.held(thread, problem.batch) * gate_floats);
+    for (int64_t row = thread; row < problem.batch; row += sequences.threads()) {
       copy_and_clear_rest(initial + row * state_floats, state_floats, trace_at(0, row),
                           trace_floats);
     }
-    for (int64_t step = 0; step < problem.steps; ++step) {
-      const int64_t active = sequences.held(hand, problem.active[step]);
-      sequences.multiply(trace_at(step, hand), active, trace_floats, hidden.data());
-      for (int64_t i = 0, row = hand; row < problem.batch; ++i, row += sequences.hands()) {
-        float* next = trace_at(step + 1, row);
+    for (int64_t time = 0; time < problem.length; ++time) {
+      const int64_t active = sequences.held(thread, problem.active[time]);
+      sequences.multiply(trace_at(time, thread), active, trace_floats, hidden.data());
+      for (int64_t i = 0, row = thread; row < problem.batch; ++i, row += sequences.threads()) {
+        float* next = trace_at(time + 1, row);
         if (i < active) {
-          advance({width, trace_at(step, row)}, gates + (step * problem.batch + row) * gate_floats,
+          forward({width, trace_at(time, row)}, gates + (time * problem.batch + row) * gate_floats,
                   hidden.data() + i * gate_floats, bias, next);
         } else {
-          copy_and_clear_rest(trace_at(step, row), state_floats, next, trace_floats);
+          copy_and_clear_rest(trace_at(time, row), state_floats, next, trace_floats);
         }
       }
     }
@@ -98,42 +98,42 @@ void recur(const Recurrence& problem, const float* gates, const float* bias, con
 void recur_backward(const Recurrence& problem, const float* trace, const float* of_outputs,
                     const float* of_final, float* gradients) {
   const int64_t width = problem.width;
-  const CellBlocks blocks = blocks_of(problem.cell);
+  const RnnBlocks blocks = blocks_of(problem.mode);
   const int64_t state_floats = blocks.state * width;
   const int64_t trace_floats = blocks.trace * width;
   const int64_t gradient_floats = blocks.gradients * width;
-  const auto retreat = kernels().cells[static_cast<int>(problem.cell)].retreat;
-  const auto place = [&](int64_t step, int64_t row) { return step * problem.batch + row; };
-  const auto gradients_at = [&](int64_t step, int64_t row) {
-    return gradients + place(step, row) * gradient_floats;
+  const auto backward = kernels().cells[static_cast<int>(problem.mode)].backward;
+  const auto place = [&](int64_t time, int64_t row) { return time * problem.batch + row; };
+  const auto gradients_at = [&](int64_t time, int64_t row) {
+    return gradients + place(time, row) * gradient_floats;
   };
   // The state's gradient is carried where it ends up.
   const auto add_to_carried = [&](int64_t row, const float* term) {
     combine_into(gradients_at(0, row), term, width, DType::F32, Combiner::Sum);
   };
   const Sequences sequences(problem, row_major(problem.weight, blocks.gates * width, width, width));
-  run_tasks(sequences.hands(), [&](int hand) {
-    const Scratch<float> through_gates(sequences.held(hand, problem.batch) * width);
-    for (int64_t row = hand; row < problem.batch; row += sequences.hands()) {
+  run_tasks(sequences.threads(), [&](int thread) {
+    const Scratch<float> through_gates(sequences.held(thread, problem.batch) * width);
+    for (int64_t row = thread; row < problem.batch; row += sequences.threads()) {
       copy_and_clear_rest(of_final + row * state_floats, state_floats, gradients_at(0, row),
                           gradient_floats);
     }
-    for (int64_t step = problem.steps - 1; step >= 0; --step) {
-      const int64_t active = sequences.held(hand, problem.active[step]);
-      for (int64_t i = 0, row = hand; row < problem.batch; ++i, row += sequences.hands()) {
-        add_to_carried(row, of_outputs + place(step, row) * width);
+    for (int64_t time = problem.length - 1; time >= 0; --time) {
+      const int64_t active = sequences.held(thread, problem.active[time]);
+      for (int64_t i = 0, row = thread; row < problem.batch; ++i, row += sequences.threads()) {
+        add_to_carried(row, of_outputs + place(time, row) * width);
         if (i < active) {
-          retreat({width, trace + place(step, row) * trace_floats},
-                  trace + place(step + 1, row) * trace_floats, gradients_at(0, row),
-                  gradients_at(step + 1, row));
+          backward({width, trace + place(time, row) * trace_floats},
+                   trace + place(time + 1, row) * trace_floats, gradients_at(0, row),
+                   gradients_at(time + 1, row));
         } else {
-          std::fill_n(gradients_at(step + 1, row), gradient_floats, 0.0F);
+          std::fill_n(gradients_at(time + 1, row), gradient_floats, 0.0F);
         }
       }
-      sequences.multiply(gradients_at(step + 1, hand), active, gradient_floats,
+      sequences.multiply(gradients_at(time + 1, thread), active, gradient_floats,
                          through_gates.data());
       for (int64_t i = 0; i < active; ++i) {
-        add_to_carried(hand + i * sequences.hands(), through_gates.data() + i * width);
+        add_to_carried(thread + i * sequences.threads(), through_gates.data() + i * width);
       }
     }
   });

@@ -7,8 +7,8 @@ namespace bellows::cpu {
 /// What Prim::Recurrence and its gradient share. All arrays are dense, and both use all threads
 /// that the size is worth.
 struct Recurrence {
-  RecurrentCell cell;
-  int64_t steps;
+  RnnMode mode;
+  int64_t length;
   int64_t batch;
   int64_t width;
   const float* weight;

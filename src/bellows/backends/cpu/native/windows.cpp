@@ -18,11 +18,11 @@ Span taps_inside(const Axis& axis, int64_t position) {
   return {taps_before(0), taps_before(axis.pixels)};
 }
 
-std::array<int64_t, 1 + kAxes> dense_steps(const Windows& windows, int64_t Axis::* length) {
-  std::array<int64_t, 1 + kAxes> steps{};
-  steps[kAxes] = 1;
-  for (int i = kAxes - 1; i >= 0; --i) steps[i] = steps[i + 1] * windows.axes[i].*length;
-  return steps;
+std::array<int64_t, 1 + kAxes> dense_strides(const Windows& windows, int64_t Axis::* length) {
+  std::array<int64_t, 1 + kAxes> strides{};
+  strides[kAxes] = 1;
+  for (int i = kAxes - 1; i >= 0; --i) strides[i] = strides[i + 1] * windows.axes[i].*length;
+  return strides;
 }
 
 /// One axis of a phase. Its taps run backwards, so that the pixels they cover ascend.
@@ -47,13 +47,13 @@ TransposedAxis transposed(const Axis& forward, int64_t first_pixel) {
 }
 
 Phase transposed_phase(const Windows& windows, const std::array<int64_t, kAxes>& first) {
-  Phase phase{.windows = {windows.batch}, .steps = dense_steps(windows, &Axis::pixels)};
+  Phase phase{.windows = {windows.batch}, .strides = dense_strides(windows, &Axis::pixels)};
   std::array<TransposedAxis, kAxes> axes;
   for (int i = 0; i < kAxes; ++i) {
     axes[i] = transposed(windows.axes[i], first[i]);
     phase.windows.axes[i] = axes[i].axis;
-    phase.first_pixel += first[i] * phase.steps[1 + i];
-    phase.steps[1 + i] *= windows.axes[i].stride;
+    phase.first_pixel += first[i] * phase.strides[1 + i];
+    phase.strides[1 + i] *= windows.axes[i].stride;
   }
   for (const int64_t z : axes[0].taps) {
     for (const int64_t y : axes[1].taps) {
@@ -95,11 +95,11 @@ void Windows::for_each_run(Span positions, FunctionRef<void(const Run&)> visit) 
 }
 
 int64_t Phase::pixel_of(const Run& run) const {
-  return std::inner_product(steps.begin(), steps.end(), run.place.begin(), first_pixel);
+  return std::inner_product(strides.begin(), strides.end(), run.place.begin(), first_pixel);
 }
 
 Phase whole_phase(const Windows& windows) {
-  Phase phase{.windows = windows, .steps = dense_steps(windows, &Axis::positions)};
+  Phase phase{.windows = windows, .strides = dense_strides(windows, &Axis::positions)};
   phase.taps.resize(windows.taps());
   std::iota(phase.taps.begin(), phase.taps.end(), 0);
   return phase;

@@ -78,7 +78,7 @@ struct Phase {
   SmallVector<int64_t, 16> taps;
   int64_t first_pixel;
   /// In pixels, for each coordinate of `Run::place`.
-  std::array<int64_t, 1 + kAxes> steps;
+  std::array<int64_t, 1 + kAxes> strides;
 
   int64_t pixel_of(const Run& run) const;
 };

@@ -20,13 +20,13 @@ bool same_address(const Affine& a, const Affine& b, Extents& extents) {
          });
 }
 
-class KernelStepBuilder {
+class KernelLaunchBuilder {
  public:
-  KernelStepBuilder(int id, StoredValues& values, KernelSet& kernels)
+  KernelLaunchBuilder(int id, StoredValues& values, KernelSet& kernels)
       : id_(id), values_(values), extents_(values.extents()), kernels_(kernels) {}
 
   /// Writes `source` to `target`, which is `whole` if it is all of its buffer.
-  Step store(int source, int root, const View& target, bool whole) {
+  Launch store(int source, int root, const View& target, bool whole) {
     Dims order = dims_between(0, count_of(target.shape));
     if (target.buffer == own_buffer()) order = values_.order(id_);
     NestBuilder builder(values_, root);
@@ -34,12 +34,12 @@ class KernelStepBuilder {
       nest.values = {builder.element(source, index)};
       nest.target = builder.address(target, index);
     });
-    Step step{StepKind::Kernel, id_};
-    if (whole) find_overwritable(nest, target.buffer, step);
-    return finish(std::move(step), std::move(nest), target.buffer, builder.after);
+    Launch launch{LaunchKind::Kernel, id_};
+    if (whole) find_overwritable(nest, target.buffer, launch);
+    return finish(std::move(launch), std::move(nest), target.buffer, builder.after);
   }
 
-  Step reduction() {
+  Launch reduction() {
     const Instruction& instruction = values_.at(id_);
     const int operand = instruction.operands[0];
     const ArrayRef<int> reduced = ArrayRef<int>(instruction.attrs).drop_front();
@@ -58,10 +58,10 @@ class KernelStepBuilder {
                               });
     nest.sink = is_scan ? Sink::Scan : Sink::Reduce;
     nest.combiner = static_cast<Combiner>(instruction.attrs[0]);
-    return finish({StepKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
+    return finish({LaunchKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
   }
 
-  Step scatter() {
+  Launch scatter() {
     const Instruction& instruction = values_.at(id_);
     const int update = instruction.operands[1];
     const int rank = instruction.rank();
@@ -80,7 +80,7 @@ class KernelStepBuilder {
     nest.sink = Sink::Scatter;
     nest.combiner = combiner;
     nest.is_unique = is_unique;
-    return finish({StepKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
+    return finish({LaunchKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
   }
 
  private:
@@ -101,7 +101,7 @@ class KernelStepBuilder {
     return result;
   }
 
-  void find_overwritable(const Nest& nest, int target, Step& step) {
+  void find_overwritable(const Nest& nest, int target, Launch& launch) {
     Dims excluded;
     const BufferPlan& written = values_.buffers[target];
     for (const Op& op : nest.ops) {
@@ -112,14 +112,14 @@ class KernelStepBuilder {
           extents_.hint(values_.buffers[buffer].elements) == extents_.hint(written.elements) &&
           same_address(op.address, nest.target, extents_) &&
           extents_.equal(values_.buffers[buffer].elements, written.elements);
-      (fits ? step.overwritable : excluded).push_back(buffer);
+      (fits ? launch.overwritable : excluded).push_back(buffer);
     }
-    llvm::erase_if(step.overwritable,
+    llvm::erase_if(launch.overwritable,
                    [&](int buffer) { return llvm::is_contained(excluded, buffer); });
-    step.is_copy = nest.ops.size() == 1 && !step.overwritable.empty();
+    launch.is_copy = nest.ops.size() == 1 && !launch.overwritable.empty();
   }
 
-  Split split_of(const VectorNest& shaped, const Step& step, int target) {
+  Split split_of(const VectorNest& shaped, const Launch& launch, int target) {
     const Nest& nest = shaped.nest;
     if (shaped.split_loop < 0) return Split::Whole;
     if (nest.loops[shaped.split_loop].is_reduced) return Split::Accumulate;
@@ -128,49 +128,49 @@ class KernelStepBuilder {
       return Split::Rows;
     }
     const int64_t elements = extents_.hint(values_.buffers[target].elements);
-    const bool is_cheap = elements * kUpdatesPerPrivateElement <= extents_.hint(step.iterations);
+    const bool is_cheap = elements * kUpdatesPerPrivateElement <= extents_.hint(launch.iterations);
     return nest.combiner != Combiner::Replace && is_cheap ? Split::Accumulate : Split::Whole;
   }
 
-  Step finish(Step step, Nest planned, int target, const Dims& after) {
+  Launch finish(Launch launch, Nest planned, int target, const Dims& after) {
     planned.dtype = values_.buffers[target].dtype;
     VectorNest shaped = vectorize(std::move(planned), extents_);
     const Nest& nest = shaped.nest;
-    step.after = after;
-    values_.add_checks(id_, step.after);
+    launch.after = after;
+    values_.add_checks(id_, launch.after);
     for (const Loop& loop : nest.loops)
-      step.iterations = extents_.mul(step.iterations, loop.extent);
-    step.split = split_of(shaped, step, target);
-    if (shaped.split_loop >= 0) step.rows = nest.loops[shaped.split_loop].extent;
+      launch.iterations = extents_.mul(launch.iterations, loop.extent);
+    launch.split = split_of(shaped, launch, target);
+    if (shaped.split_loop >= 0) launch.rows = nest.loops[shaped.split_loop].extent;
     const auto by_rows = [&](int buffer, const Affine& address) {
-      return step.split != Split::Whole &&
-             values_.spans(buffer, step.rows, address.coefficient(shaped.split_loop));
+      return launch.split != Split::Whole &&
+             values_.spans(buffer, launch.rows, address.coefficient(shaped.split_loop));
     };
-    step.writes = {{target, step.split == Split::Rows && by_rows(target, nest.target)}};
-    step.cost = 2;
+    launch.writes = {{target, launch.split == Split::Rows && by_rows(target, nest.target)}};
+    launch.cost = 2;
     for (Op& op : shaped.nest.ops) {
-      step.cost += op.kind == Op::Compute ? 0.5 * cost_of(op.prim, op.dtype)
-                   : op.kind == Op::Load  ? 2
-                                          : 0;
+      launch.cost += op.kind == Op::Compute ? 0.5 * cost_of(op.prim, op.dtype)
+                     : op.kind == Op::Load  ? 2
+                                            : 0;
       if (op.kind != Op::Load) continue;
       const auto buffer = static_cast<int>(op.source);
-      auto* read = std::ranges::find(step.reads, buffer, &Access::buffer);
-      if (read == step.reads.end()) read = &step.reads.emplace_back(Access{buffer, true});
+      auto* read = std::ranges::find(launch.reads, buffer, &Access::buffer);
+      if (read == launch.reads.end()) read = &launch.reads.emplace_back(Access{buffer, true});
       read->by_rows = read->by_rows && by_rows(buffer, op.address);
-      op.source = 1 + (read - step.reads.begin());
+      op.source = 1 + (read - launch.reads.begin());
     }
-    step.cost /= std::min(shaped.lanes, vector_lanes());
-    step.kernel = kernels_.add(number(std::move(shaped), step));
-    return step;
+    launch.cost /= std::min(shaped.lanes, vector_lanes());
+    launch.kernel = kernels_.add(number(std::move(shaped), launch));
+    return launch;
   }
 
   // Each use of a size gets a number of its own, so the code does not depend on which are equal.
-  Kernel number(VectorNest shaped, Step& step) {
+  Kernel number(VectorNest shaped, Launch& launch) {
     Kernel kernel{std::move(shaped.nest), {}, shaped.split_loop, shaped.vector_loop, shaped.lanes};
     Nest& nest = kernel.nest;
     const auto run_time = [&](int source) {
-      kernel.numbers.push_back({false, count_of(step.numbers)});
-      step.numbers.push_back(source);
+      kernel.numbers.push_back({false, count_of(launch.numbers)});
+      launch.numbers.push_back(source);
       return count_of(kernel.numbers) - 1;
     };
     const auto replace = [&](Extent& extent) {
@@ -199,9 +199,9 @@ class KernelStepBuilder {
   KernelSet& kernels_;
 };
 
-View part_of(View view, int dim, Extent start, Extent length, int step, Extents& extents) {
+View part_of(View view, int dim, Extent start, Extent length, int stride, Extents& extents) {
   view.offset = extents.mul(start, view.strides[dim]);
-  view.strides[dim] = extents.mul(view.strides[dim], extents.literal(step));
+  view.strides[dim] = extents.mul(view.strides[dim], extents.literal(stride));
   view.shape[dim] = length;
   return view;
 }
@@ -217,22 +217,23 @@ int KernelSet::add(Kernel kernel) {
   return entry->second;
 }
 
-void add_kernel_steps(int id, StoredValues& values, KernelSet& kernels, std::vector<Step>& steps) {
+void add_kernel_launches(int id, StoredValues& values, KernelSet& kernels,
+                         std::vector<Launch>& launches) {
   const Instruction& instruction = values.at(id);
   Extents& extents = values.extents();
-  KernelStepBuilder builder(id, values, kernels);
+  KernelLaunchBuilder builder(id, values, kernels);
   const View whole = values.own_view(id);
-  const auto store_part = [&](int operand, Extent start, int step) {
+  const auto store_part = [&](int operand, Extent start, int stride) {
     const int dim = instruction.attrs[0];
     const Extent length = extents.of(values.at(operand).shape[dim]);
-    steps.push_back(
-        builder.store(operand, -1, part_of(whole, dim, start, length, step, extents), false));
+    launches.push_back(
+        builder.store(operand, -1, part_of(whole, dim, start, length, stride, extents), false));
     return extents.add(start, length);
   };
   switch (instruction.prim) {
     case Prim::Reduce:
     case Prim::Scan:
-      steps.push_back(builder.reduction());
+      launches.push_back(builder.reduction());
       break;
     case Prim::Concat: {
       Extent start = kZero;
@@ -240,20 +241,20 @@ void add_kernel_steps(int id, StoredValues& values, KernelSet& kernels, std::vec
       break;
     }
     case Prim::UpdateSlice:
-      steps.push_back(builder.store(instruction.operands[0], -1, whole, true));
+      launches.push_back(builder.store(instruction.operands[0], -1, whole, true));
       store_part(instruction.operands[1], extents.of(instruction.sizes[0]), instruction.attrs[1]);
       break;
     case Prim::Scatter:
-      steps.push_back(builder.store(instruction.operands[0], -1, whole, true));
-      steps.push_back(builder.scatter());
+      launches.push_back(builder.store(instruction.operands[0], -1, whole, true));
+      launches.push_back(builder.scatter());
       break;
     default:
-      steps.push_back(builder.store(id, id, whole, true));
+      launches.push_back(builder.store(id, id, whole, true));
   }
 }
 
-Step copy_step(int id, const View& target, StoredValues& values, KernelSet& kernels) {
-  return KernelStepBuilder(id, values, kernels).store(id, -1, target, true);
+Launch copy_launch(int id, const View& target, StoredValues& values, KernelSet& kernels) {
+  return KernelLaunchBuilder(id, values, kernels).store(id, -1, target, true);
 }
 
 }  // namespace bellows::cpu

@@ -19,10 +19,11 @@ class KernelSet {
   std::unordered_map<std::string, int> ids_;
 };
 
-/// Appends the steps that compute a stored instruction that is no routine.
-void add_kernel_steps(int id, StoredValues& values, KernelSet& kernels, std::vector<Step>& steps);
+/// Appends the launches that compute a stored instruction that is no routine.
+void add_kernel_launches(int id, StoredValues& values, KernelSet& kernels,
+                         std::vector<Launch>& launches);
 
-/// The step that copies a stored instruction's value to a view of its shape.
-Step copy_step(int id, const View& target, StoredValues& values, KernelSet& kernels);
+/// The launch that copies a stored instruction's value to a view of its shape.
+Launch copy_launch(int id, const View& target, StoredValues& values, KernelSet& kernels);
 
 }  // namespace bellows::cpu

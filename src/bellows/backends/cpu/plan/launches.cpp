@@ -16,28 +16,28 @@ constexpr double kCyclesPerMultiplyAdd = 1.0 / 16;
 
 enum class Needs : uint8_t { Strided, Dense };
 
-class StepMaker {
+class LaunchMaker {
  public:
-  StepMaker(const Program& program, StoredValues& values)
+  LaunchMaker(const Program& program, StoredValues& values)
       : program_(program), values_(values), extents_(values.extents()) {}
 
-  Steps run(const std::vector<bool>& is_live) {
+  Launches run(const std::vector<bool>& is_live) {
     for (const int output : program_.outputs) alias_if_dense(output);
     // Consumers come first, since building their kernels may find more values to store.
-    std::vector<std::vector<Step>> of_instruction(is_live.size());
+    std::vector<std::vector<Launch>> of_instruction(is_live.size());
     for (int id = count_of(is_live) - 1; id >= 0; --id) {
       if (!is_live[id]) continue;
       try {
-        add_steps(id);
+        add_launches(id);
       } catch (const Error& error) {
         throw Failure{id, {}, error};
       }
-      of_instruction[id] = std::exchange(steps_, {});
+      of_instruction[id] = std::exchange(launches_, {});
     }
-    for (auto& steps : of_instruction) {
-      for (Step& step : steps) {
-        wait_for_symbols(step);
-        result_.steps.push_back(std::move(step));
+    for (auto& launches : of_instruction) {
+      for (Launch& launch : launches) {
+        wait_for_symbols(launch);
+        result_.launches.push_back(std::move(launch));
       }
     }
     for (const int output : program_.outputs) {
@@ -60,7 +60,7 @@ class StepMaker {
     }
   }
 
-  void add_steps(int id) {
+  void add_launches(int id) {
     const Instruction& instruction = values_.at(id);
     const bool is_routine = info(instruction.prim).category == Category::Routine;
     if (instruction.prim == Prim::Check) {
@@ -70,44 +70,45 @@ class StepMaker {
     }
     const bool is_own = instruction.prim != Prim::Input && !llvm::is_contained(aliases_, id);
     if (values_.is_stored(id) && is_own && (!is_routine || instruction.prim == Prim::Check)) {
-      add_kernel_steps(id, values_, result_.kernels, steps_);
+      add_kernel_launches(id, values_, result_.kernels, launches_);
     }
     if (const auto symbol = extents_.defined_symbols().find(id);
         symbol != extents_.defined_symbols().end()) {
-      Step step{StepKind::DefineSymbol, id};
-      read(step, id, Needs::Dense);
-      step.numbers = {symbol->second};
-      steps_.push_back(std::move(step));
+      Launch launch{LaunchKind::DefineSymbol, id};
+      read(launch, id, Needs::Dense);
+      launch.numbers = {symbol->second};
+      launches_.push_back(std::move(launch));
     }
   }
 
-  // Adds an operand to a routine's step, after a step that copies it if it is not in a usable form.
-  const View& read(Step& step, int id, Needs needs) {
+  // Adds an operand to a routine's launch, after a launch that copies it if it is not in a usable
+  // form.
+  const View& read(Launch& launch, int id, Needs needs) {
     const Instruction& operand = values_.at(id);
     if (operand.prim == Prim::Parameter || operand.prim == Prim::Constant) {
-      return step.views.emplace_back();
+      return launch.views.emplace_back();
     }
-    std::optional<View> view = values_.view_of(id, step.after);
+    std::optional<View> view = values_.view_of(id, launch.after);
     const bool is_usable = view && (needs == Needs::Strided || values_.is_dense(*view));
     if (!is_usable && !values_.is_stored(id)) {
       values_.store_row_major(id);
       view = values_.own_view(id);
     } else if (!is_usable) {
       view = values_.temporary(id);
-      steps_.push_back(copy_step(id, *view, values_, result_.kernels));
+      launches_.push_back(copy_launch(id, *view, values_, result_.kernels));
     }
-    step.reads.push_back({view->buffer, false});
-    return step.views.emplace_back(std::move(*view));
+    launch.reads.push_back({view->buffer, false});
+    return launch.views.emplace_back(std::move(*view));
   }
 
   void add_check(int id) {
     const Instruction& check = values_.at(id);
-    Step step{StepKind::Check, id};
-    step.after = check.after;
+    Launch launch{LaunchKind::Check, id};
+    launch.after = check.after;
     for (const int operand : ArrayRef<int>(check.operands).drop_front()) {
-      read(step, operand, Needs::Dense);
+      read(launch, operand, Needs::Dense);
     }
-    steps_.push_back(std::move(step));
+    launches_.push_back(std::move(launch));
   }
 
   SmallVector<Extent> weight_shape(const Instruction& convolution) const {
@@ -115,22 +116,22 @@ class StepMaker {
     return extents_.shape_of(is_result ? convolution : values_.at(convolution.operands[1]));
   }
 
-  StepKind kind_of(const Instruction& routine) {
-    if (routine.prim == Prim::NonZero) return StepKind::NonZero;
-    if (routine.prim == Prim::ArgSort) return StepKind::ArgSort;
-    if (routine.prim >= Prim::Recurrence) return StepKind::Recurrence;
-    if (routine.dtype != DType::F32) return StepKind::Library;
-    if (routine.prim == Prim::MatMul) return StepKind::MatMul;
+  LaunchKind kind_of(const Instruction& routine) {
+    if (routine.prim == Prim::NonZero) return LaunchKind::NonZero;
+    if (routine.prim == Prim::ArgSort) return LaunchKind::ArgSort;
+    if (routine.prim >= Prim::Recurrence) return LaunchKind::Recurrence;
+    if (routine.dtype != DType::F32) return LaunchKind::Library;
+    if (routine.prim == Prim::MatMul) return LaunchKind::MatMul;
     const int groups = routine.attrs[0];
     const SmallVector<Extent> weight = weight_shape(routine);
     const bool is_own = groups == 1 || (extents_.equal(weight.back(), kOne) &&
                                         extents_.equal(weight.front(), extents_.literal(groups)));
-    return is_own ? StepKind::Convolution : StepKind::Library;
+    return is_own ? LaunchKind::Convolution : LaunchKind::Library;
   }
 
   // A window of one pixel makes a matrix product, which can join a pipeline.
-  void recast_if_pointwise(Step& step) {
-    const Instruction& convolution = values_.at(step.instruction);
+  void recast_if_pointwise(Launch& launch) {
+    const Instruction& convolution = values_.at(launch.instruction);
     const int axes = convolution.rank() - 2;
     const ArrayRef<int> attrs = convolution.attrs;
     const SmallVector<Extent> weight = weight_shape(convolution);
@@ -141,17 +142,17 @@ class StepMaker {
         !extents_.equal(extents_.product(ArrayRef<Extent>(weight).slice(1, axes)), kOne)) {
       return;
     }
-    for (View& view : step.views) {
+    for (View& view : launch.views) {
       view.shape = {extents_.product(ArrayRef<Extent>(view.shape).drop_back()), view.shape.back()};
       view.strides = {view.shape[1], kOne};
     }
     if (convolution.prim != Prim::ConvolutionInputGradient) {
-      View& turned = step.views[convolution.prim == Prim::Convolution ? 1 : 0];
+      View& turned = launch.views[convolution.prim == Prim::Convolution ? 1 : 0];
       std::ranges::reverse(turned.shape);
       std::ranges::reverse(turned.strides);
     }
-    step.kind = StepKind::MatMul;
-    step.shape = {step.views[0].shape[0], step.views[1].shape[1]};
+    launch.kind = LaunchKind::MatMul;
+    launch.shape = {launch.views[0].shape[0], launch.views[1].shape[1]};
   }
 
   void add_routine(int id) {
@@ -160,23 +161,23 @@ class StepMaker {
     const bool is_attention = prim == Prim::Attention || prim == Prim::AttentionGradient;
     if (prim == Prim::AttentionGradient && !is_first_gradient(id)) return;
 
-    Step step{is_attention ? StepKind::Attention : kind_of(instruction), id};
-    step.after = instruction.after;
-    step.shape = extents_.shape_of(instruction);
+    Launch launch{is_attention ? LaunchKind::Attention : kind_of(instruction), id};
+    launch.after = instruction.after;
+    launch.shape = extents_.shape_of(instruction);
     for (const int operand : instruction.operands) {
       const bool any_strides =
           prim == Prim::MatMul || (is_attention && values_.at(operand).rank() > 1);
-      read(step, operand, any_strides ? Needs::Strided : Needs::Dense);
+      read(launch, operand, any_strides ? Needs::Strided : Needs::Dense);
     }
-    step.writes = {{values_.own_view(id).buffer, false}};
-    if (prim == Prim::AttentionGradient) write_all_gradients(step);
-    if (step.kind == StepKind::Convolution) recast_if_pointwise(step);
-    if (step.kind == StepKind::MatMul) split_product(step);
-    if (step.kind == StepKind::ArgSort) split_sort(step);
-    steps_.push_back(std::move(step));
+    launch.writes = {{values_.own_view(id).buffer, false}};
+    if (prim == Prim::AttentionGradient) write_all_gradients(launch);
+    if (launch.kind == LaunchKind::Convolution) recast_if_pointwise(launch);
+    if (launch.kind == LaunchKind::MatMul) split_product(launch);
+    if (launch.kind == LaunchKind::ArgSort) split_sort(launch);
+    launches_.push_back(std::move(launch));
   }
 
-  // The gradients of one attention share most of their work, so the first step writes them all.
+  // The gradients of one attention share most of their work, so the first launch writes them all.
   bool is_first_gradient(int id) {
     if (gradients_.empty()) {
       for (int other = 0; other < count_of(program_.instructions); ++other) {
@@ -201,84 +202,85 @@ class StepMaker {
     return std::popcount(unsigned(seen)) < count_of(siblings);
   }
 
-  void write_all_gradients(Step& step) {
-    Dims siblings = gradients_[gradient_key(step.instruction)];
-    if (has_repeats(siblings)) siblings = {step.instruction};
-    step.writes.clear();
+  void write_all_gradients(Launch& launch) {
+    Dims siblings = gradients_[gradient_key(launch.instruction)];
+    if (has_repeats(siblings)) siblings = {launch.instruction};
+    launch.writes.clear();
     for (const int sibling : siblings) {
-      step.writes.push_back({values_.own_view(sibling).buffer, false});
-      step.gradients[values_.at(sibling).attrs[1]] = step.writes.back().buffer;
+      launch.writes.push_back({values_.own_view(sibling).buffer, false});
+      launch.gradients[values_.at(sibling).attrs[1]] = launch.writes.back().buffer;
     }
   }
 
-  void split_product(Step& step) {
-    const View& left = step.views[0];
-    const View& right = step.views[1];
+  void split_product(Launch& launch) {
+    const View& left = launch.views[0];
+    const View& right = launch.views[1];
     const Extent inner = left.shape.back();
-    step.iterations = extents_.mul(extents_.product(step.shape), inner);
-    step.cost = kCyclesPerMultiplyAdd;
+    launch.iterations = extents_.mul(extents_.product(launch.shape), inner);
+    launch.cost = kCyclesPerMultiplyAdd;
     const auto is_small = [&](Extent a, Extent b) {
       return extents_.hint(extents_.mul(a, b)) <= kMaxStreamedWeightElements;
     };
     const auto by_dim = [&](const View& view, int dim) {
       return values_.spans(view.buffer, view.shape[dim], view.strides[dim]);
     };
-    const bool is_batched = step.shape.size() == 3;
+    const bool is_batched = launch.shape.size() == 3;
     const bool is_row_major = extents_.hint(left.strides[0]) > extents_.hint(left.strides[1]);
     if (!is_batched && !is_row_major && left.strides[1] != kOne &&
-        is_small(step.shape[0], step.shape[1]) && by_dim(left, 1) && by_dim(right, 0)) {
-      step.split = Split::Accumulate;
-      step.rows = inner;
-      step.reads[0].by_rows = step.reads[1].by_rows = true;
-    } else if (is_batched || is_small(inner, step.shape[1])) {
-      step.split = Split::Rows;
-      step.rows = step.shape[0];
-      step.reads[0].by_rows = by_dim(left, 0);
-      step.reads[1].by_rows = is_batched && by_dim(right, 0);
-      step.writes[0].by_rows = true;
+        is_small(launch.shape[0], launch.shape[1]) && by_dim(left, 1) && by_dim(right, 0)) {
+      launch.split = Split::Accumulate;
+      launch.rows = inner;
+      launch.reads[0].by_rows = launch.reads[1].by_rows = true;
+    } else if (is_batched || is_small(inner, launch.shape[1])) {
+      launch.split = Split::Rows;
+      launch.rows = launch.shape[0];
+      launch.reads[0].by_rows = by_dim(left, 0);
+      launch.reads[1].by_rows = is_batched && by_dim(right, 0);
+      launch.writes[0].by_rows = true;
     }
   }
 
-  void split_sort(Step& step) {
-    const View& keys = step.views[0];
-    step.split = Split::Rows;
-    step.rows = extents_.product(ArrayRef<Extent>(step.shape).drop_back());
-    step.iterations = extents_.product(keys.shape);
-    step.cost = 10;
-    step.reads[0].by_rows = values_.spans(keys.buffer, step.rows, keys.shape.back());
-    step.writes[0].by_rows = true;
+  void split_sort(Launch& launch) {
+    const View& keys = launch.views[0];
+    launch.split = Split::Rows;
+    launch.rows = extents_.product(ArrayRef<Extent>(launch.shape).drop_back());
+    launch.iterations = extents_.product(keys.shape);
+    launch.cost = 10;
+    launch.reads[0].by_rows = values_.spans(keys.buffer, launch.rows, keys.shape.back());
+    launch.writes[0].by_rows = true;
   }
 
-  void wait_for_symbols(Step& step) {
-    const auto wait = [&](Extent extent) { step.after.append(extents_.symbols(extent)); };
-    wait(step.iterations);
-    wait(step.rows);
-    for (const Access& write : step.writes) wait(values_.buffers[write.buffer].elements);
-    for (const int number : step.numbers) {
-      if (number >= 0 && step.kind == StepKind::Kernel) wait(number);
+  void wait_for_symbols(Launch& launch) {
+    const auto wait = [&](Extent extent) { launch.after.append(extents_.symbols(extent)); };
+    wait(launch.iterations);
+    wait(launch.rows);
+    for (const Access& write : launch.writes) wait(values_.buffers[write.buffer].elements);
+    for (const int number : launch.numbers) {
+      if (number >= 0 && launch.kind == LaunchKind::Kernel) wait(number);
     }
-    for (const View& view : step.views) {
+    for (const View& view : launch.views) {
       wait(view.offset);
       std::ranges::for_each(view.shape, wait);
       std::ranges::for_each(view.strides, wait);
     }
-    std::ranges::sort(step.after);
-    step.after.erase(std::ranges::unique(step.after).begin(), step.after.end());
+    std::ranges::sort(launch.after);
+    launch.after.erase(std::ranges::unique(launch.after).begin(), launch.after.end());
   }
 
   const Program& program_;
   StoredValues& values_;
   Extents& extents_;
-  Steps result_;
-  std::vector<Step> steps_;
+  Launches result_;
+  std::vector<Launch> launches_;
   std::vector<int> aliases_;
   std::map<std::vector<int>, Dims> gradients_;
 };
 
 }  // namespace
 
-Steps make_steps(const Program& program, const std::vector<bool>& is_live, StoredValues& values) {
-  return StepMaker(program, values).run(is_live);
+Launches make_launches(const Program& program, const std::vector<bool>& is_live,
+                       StoredValues& values) {
+  return LaunchMaker(program, values).run(is_live);
 }
 
 }  // namespace bellows::cpu

@@ -4,14 +4,15 @@
 
 namespace bellows::cpu {
 
-struct Steps {
-  std::vector<Step> steps;   ///< In an order in which they could run.
-  std::vector<int> outputs;  ///< Buffers.
+struct Launches {
+  std::vector<Launch> launches;  ///< In an order in which they could run.
+  std::vector<int> outputs;      ///< Buffers.
   KernelSet kernels;
 };
 
-/// Makes the steps that compute every stored instruction, check and symbol. Throws the Failure of
-/// an instruction that cannot be planned.
-Steps make_steps(const Program& program, const std::vector<bool>& is_live, StoredValues& values);
+/// Makes the launches that compute every stored instruction, check and symbol. Throws the Failure
+/// of an instruction that cannot be planned.
+Launches make_launches(const Program& program, const std::vector<bool>& is_live,
+                       StoredValues& values);
 
 }  // namespace bellows::cpu

@@ -7,7 +7,7 @@ namespace {
 
 struct Place {
   int pipeline = -1;
-  Step* step = nullptr;
+  Launch* launch = nullptr;
 };
 
 struct Life {
@@ -21,18 +21,19 @@ struct Life {
 std::vector<Life> find_lives(Plan& plan) {
   std::vector<Life> lives(plan.buffers.size());
   for (int index = 0; index < count_of(plan.pipelines); ++index) {
-    for (Step& step : plan.pipelines[index].steps) {
+    for (Launch& launch : plan.pipelines[index].launches) {
       const auto use = [&](const Access& access) {
         Life& life = lives[access.buffer];
         life.ends_by_rows =
             access.by_rows && (life.ends_by_rows || life.last_use.pipeline != index);
         life.is_all_by_rows &= access.by_rows;
-        life.last_use = {index, &step};
+        life.last_use = {index, &launch};
       };
-      std::ranges::for_each(step.reads, use);
-      for (const Access& write : step.writes) {
+      std::ranges::for_each(launch.reads, use);
+      for (const Access& write : launch.writes) {
         use(write);
-        if (!lives[write.buffer].first_write.step) lives[write.buffer].first_write = {index, &step};
+        if (!lives[write.buffer].first_write.launch)
+          lives[write.buffer].first_write = {index, &launch};
       }
     }
   }
@@ -40,14 +41,14 @@ std::vector<Life> find_lives(Plan& plan) {
 }
 
 int find_first_safe_pipeline(const Plan& plan) {
-  const auto can_fail = [&](const Step& step) {
-    return step.kind == StepKind::Check ||
-           std::ranges::any_of(step.writes, [&](const Access& write) {
+  const auto can_fail = [&](const Launch& launch) {
+    return launch.kind == LaunchKind::Check ||
+           std::ranges::any_of(launch.writes, [&](const Access& write) {
              return plan.sizes.entries[plan.buffers[write.buffer].elements].is_symbolic;
            });
   };
   int first = count_of(plan.pipelines);
-  while (first > 0 && std::ranges::none_of(plan.pipelines[first - 1].steps, can_fail)) --first;
+  while (first > 0 && std::ranges::none_of(plan.pipelines[first - 1].launches, can_fail)) --first;
   return first;
 }
 
@@ -57,8 +58,8 @@ void assign_scratch(Pipeline& pipeline, std::vector<BufferPlan>& buffers,
                     const std::vector<bool>& is_local, const Extents& extents) {
   std::vector<int64_t> slot_bytes;
   std::vector<int> free_slots;
-  for (const Step& step : pipeline.steps) {
-    for (const int id : step.allocates) {
+  for (const Launch& launch : pipeline.launches) {
+    for (const int id : launch.allocates) {
       if (!is_local[id]) continue;
       BufferPlan& buffer = buffers[id];
       const int64_t bytes = extents.hint(buffer.elements) * byte_size(buffer.dtype);
@@ -75,8 +76,9 @@ void assign_scratch(Pipeline& pipeline, std::vector<BufferPlan>& buffers,
         slot_bytes.push_back(bytes);
       }
     }
-    for (const int id : step.releases) {
-      const bool is_handed_on = !step.writes.empty() && buffers[step.writes[0].buffer].reuses == id;
+    for (const int id : launch.releases) {
+      const bool is_handed_on =
+          !launch.writes.empty() && buffers[launch.writes[0].buffer].reuses == id;
       if (is_local[id] && !is_handed_on) free_slots.push_back(buffers[id].scratch_slot);
     }
   }
@@ -93,21 +95,22 @@ void plan_memory(Plan& plan, const Extents& extents) {
   for (int id = 0; id < count_of(lives); ++id) {
     const auto& [born, last_use, is_all_by_rows, ends_by_rows] = lives[id];
     const BufferPlan& buffer = plan.buffers[id];
-    if (born.step) born.step->allocates.push_back(id);
-    dies[id] = last_use.step && !buffer.is_output &&
-               (born.step || (buffer.is_donated && last_use.pipeline >= plan.first_safe_pipeline));
-    if (dies[id]) last_use.step->releases.push_back(id);
+    if (born.launch) born.launch->allocates.push_back(id);
+    dies[id] =
+        last_use.launch && !buffer.is_output &&
+        (born.launch || (buffer.is_donated && last_use.pipeline >= plan.first_safe_pipeline));
+    if (dies[id]) last_use.launch->releases.push_back(id);
     is_local[id] = dies[id] && born.pipeline == last_use.pipeline && is_all_by_rows;
   }
 
   for (Pipeline& pipeline : plan.pipelines) {
-    for (const Step& step : pipeline.steps) {
-      for (const int id : step.overwritable) {
-        const Access& write = step.writes[0];
-        // Other steps of the pipeline must be done with a block before it is overwritten.
-        const bool is_in_step =
-            pipeline.steps.size() == 1 || (lives[id].ends_by_rows && write.by_rows);
-        if (dies[id] && lives[id].last_use.step == &step && is_in_step &&
+    for (const Launch& launch : pipeline.launches) {
+      for (const int id : launch.overwritable) {
+        const Access& write = launch.writes[0];
+        // Other launches of the pipeline must be done with a block before it is overwritten.
+        const bool keeps_pace =
+            pipeline.launches.size() == 1 || (lives[id].ends_by_rows && write.by_rows);
+        if (dies[id] && lives[id].last_use.launch == &launch && keeps_pace &&
             is_local[id] == is_local[write.buffer]) {
           plan.buffers[write.buffer].reuses = id;
           break;

@@ -8,21 +8,23 @@
 namespace bellows::cpu {
 namespace {
 
-// A step with fewer rows would keep its pipeline from being cut finely enough for threads and
+// A launch with fewer rows would keep its pipeline from being cut finely enough for threads and
 // caches.
 constexpr int64_t kMinCommonRows = 16;
 // Each thread holds a private copy of a pipeline's accumulated results.
 constexpr int64_t kMaxAccumulatedBytes = 16 << 20;
-constexpr int kMaxSteps = 512;
+constexpr int kMaxLaunches = 512;
 
 class Scheduler {
  public:
-  Scheduler(const std::vector<Step>& steps, ArrayRef<BufferPlan> buffers, const Extents& extents)
-      : steps_(steps), buffers_(buffers), extents_(extents), groups_(steps.size()) {
-    for (int id = 0; id < count_of(steps); ++id) {
-      const Step& step = steps[id];
-      groups_[id] = {.members = {id}, .position = id, .rows = extents.hint(step.rows)};
-      if (step.split == Split::Accumulate) groups_[id].accumulated = bytes(step.writes[0].buffer);
+  Scheduler(const std::vector<Launch>& launches, ArrayRef<BufferPlan> buffers,
+            const Extents& extents)
+      : launches_(launches), buffers_(buffers), extents_(extents), groups_(launches.size()) {
+    for (int id = 0; id < count_of(launches); ++id) {
+      const Launch& launch = launches[id];
+      groups_[id] = {.members = {id}, .position = id, .rows = extents.hint(launch.rows)};
+      if (launch.split == Split::Accumulate)
+        groups_[id].accumulated = bytes(launch.writes[0].buffer);
       group_of_.push_back(id);
       at_position_.push_back(id);
     }
@@ -46,7 +48,7 @@ class Scheduler {
  private:
   struct Edge {
     int to;
-    bool streams;  // The later step can take each block as the earlier one finishes it.
+    bool streams;  // The later launch can take each block as the earlier one finishes it.
   };
   struct Group {
     std::vector<int> members;
@@ -69,9 +71,9 @@ class Scheduler {
   void find_edges() {
     std::vector<SmallVector<std::pair<int, bool>, 2>> writers(buffers_.size());
     std::vector<int> last_reader(buffers_.size(), -1);
-    std::unordered_map<int, int> gates;  // The step of each check and symbol.
-    for (int id = 0; id < count_of(steps_); ++id) {
-      const Step& step = steps_[id];
+    std::unordered_map<int, int> gates;  // The launch of each check and symbol.
+    for (int id = 0; id < count_of(launches_); ++id) {
+      const Launch& launch = launches_[id];
       const auto follow_writers = [&](const Access& access) {
         for (const auto& [writer, by_rows] : writers[access.buffer]) {
           const bool streams = by_rows && access.by_rows;
@@ -79,14 +81,14 @@ class Scheduler {
           if (streams) candidates_.push_back({writer, id, bytes(access.buffer)});
         }
       };
-      for (const Access& read : step.reads) {
+      for (const Access& read : launch.reads) {
         follow_writers(read);
         if (!read.by_rows) continue;
         // Sharing a read saves half of what handing a buffer on does.
         const int other = std::exchange(last_reader[read.buffer], id);
         if (other >= 0) candidates_.push_back({other, id, bytes(read.buffer) / 2});
       }
-      for (const Access& write : step.writes) {
+      for (const Access& write : launch.writes) {
         // The parts of a long concatenation follow one another, to keep the edges few.
         if (writers[write.buffer].size() == 1 ||
             (write.by_rows && writers[write.buffer].size() < 8)) {
@@ -96,13 +98,13 @@ class Scheduler {
         }
         writers[write.buffer].emplace_back(id, write.by_rows);
       }
-      for (const int gate : step.after) {
+      for (const int gate : launch.after) {
         if (const auto found = gates.find(gate); found != gates.end()) {
           groups_[found->second].edges.push_back({id, false});
         }
       }
-      if (step.kind == StepKind::Check || step.kind == StepKind::DefineSymbol) {
-        gates[step.instruction] = id;
+      if (launch.kind == LaunchKind::Check || launch.kind == LaunchKind::DefineSymbol) {
+        gates[launch.instruction] = id;
       }
     }
   }
@@ -111,7 +113,7 @@ class Scheduler {
     const int64_t common = std::gcd(a.rows, b.rows);
     return (common >= kMinCommonRows || a.rows == b.rows) &&
            a.accumulated + b.accumulated <= kMaxAccumulatedBytes &&
-           a.members.size() + b.members.size() <= kMaxSteps;
+           a.members.size() + b.members.size() <= kMaxLaunches;
   }
 
   // Marks the groups between the two that depend on `early`. Fails if `late` is reached through one
@@ -161,7 +163,7 @@ class Scheduler {
     gone = {};
   }
 
-  const std::vector<Step>& steps_;
+  const std::vector<Launch>& launches_;
   ArrayRef<BufferPlan> buffers_;
   const Extents& extents_;
   std::vector<Group> groups_;
@@ -173,12 +175,12 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<Pipeline> schedule(std::vector<Step> steps, ArrayRef<BufferPlan> buffers,
+std::vector<Pipeline> schedule(std::vector<Launch> launches, ArrayRef<BufferPlan> buffers,
                                const Extents& extents) {
   std::vector<Pipeline> pipelines;
-  for (const std::vector<int>& members : Scheduler(steps, buffers, extents).run()) {
+  for (const std::vector<int>& members : Scheduler(launches, buffers, extents).run()) {
     Pipeline& pipeline = pipelines.emplace_back();
-    for (const int member : members) pipeline.steps.push_back(std::move(steps[member]));
+    for (const int member : members) pipeline.launches.push_back(std::move(launches[member]));
   }
   return pipelines;
 }

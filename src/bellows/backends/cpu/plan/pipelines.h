@@ -4,11 +4,11 @@
 
 namespace bellows::cpu {
 
-/// Groups steps into pipelines, joining first those that share the most bytes.
+/// Groups launches into pipelines, joining first those that share the most bytes.
 ///
 /// Ensures: the pipelines are in an order in which they can run, and within one, each buffer that a
-/// step hands to another is written and read by rows.
-std::vector<Pipeline> schedule(std::vector<Step> steps, ArrayRef<BufferPlan> buffers,
+/// launch hands to another is written and read by rows.
+std::vector<Pipeline> schedule(std::vector<Launch> launches, ArrayRef<BufferPlan> buffers,
                                const Extents& extents);
 
 }  // namespace bellows::cpu

@@ -34,11 +34,11 @@ struct View {
 
 struct Access {
   int buffer;
-  /// The step's i-th row of n touches only the i-th of n equal parts of the buffer.
+  /// The launch's i-th row of n touches only the i-th of n equal parts of the buffer.
   bool by_rows;
 };
 
-enum class StepKind : uint8_t {
+enum class LaunchKind : uint8_t {
   Kernel,
   MatMul,
   ArgSort,
@@ -57,8 +57,8 @@ enum class Split : uint8_t {
   Whole,       ///< Runs at once, and uses threads if it can.
 };
 
-struct Step {
-  StepKind kind;
+struct Launch {
+  LaunchKind kind;
   int instruction;
   Split split = Split::Whole;
   Extent rows = kOne;
@@ -93,14 +93,14 @@ struct Step {
   mutable double seconds = 0;
 };
 
-/// Steps that run together, a block of rows at a time, so that what passes between them stays in
-/// cache. A Whole step is a pipeline of its own.
+/// Launches that run together, a block of rows at a time, so that what passes between them stays in
+/// cache. A Whole launch is a pipeline of its own.
 struct Pipeline {
-  std::vector<Step> steps;
+  std::vector<Launch> launches;
   int scratch_slots = 0;
 };
 
-/// What a kernel's step needs to know of it.
+/// What a kernel's launch needs to know of it.
 struct KernelPlan {
   Sink sink;
   Combiner combiner;

@@ -22,7 +22,7 @@ std::string kernel_name(const Nest& nest) {
     if (op.kind == Op::Compute && !llvm::is_contained(prims, op.prim)) prims.push_back(op.prim);
   }
   if (prims.empty()) return nest.sink == Sink::Store ? "copy" : sink_name(nest).substr(1);
-  // The dearest primitives say most about a kernel.
+  // The costliest primitives say most about a kernel.
   while (count_of(prims) > kPrimsInKernelName) {
     prims.erase(std::ranges::min_element(prims, {}, [](Prim p) { return cost_of(p, DType::F32); }));
   }
@@ -46,19 +46,19 @@ Stages describe_stages(const Program& program, const Plan& plan, ArrayRef<Kernel
   std::vector<int> last_writer(plan.buffers.size(), -1);
   for (int index = 0; index < count_of(stages); ++index) {
     Stage& stage = stages[index];
-    for (const Step& step : plan.pipelines[index].steps) {
+    for (const Launch& launch : plan.pipelines[index].launches) {
       stage.kernels.emplace_back(
-          step.kind == StepKind::Kernel ? kernel_name(kernels[step.kernel].nest)
-          : step.kind == StepKind::DefineSymbol
+          launch.kind == LaunchKind::Kernel ? kernel_name(kernels[launch.kernel].nest)
+          : launch.kind == LaunchKind::DefineSymbol
               ? "define_size"
-              : std::string(info(program.instructions[step.instruction].prim).name));
-      for (const Access& read : step.reads) {
+              : std::string(info(program.instructions[launch.instruction].prim).name));
+      for (const Access& read : launch.reads) {
         const int source = last_writer[read.buffer];
         if (source >= 0 && source != index && !llvm::is_contained(stage.sources, source)) {
           stage.sources.push_back(source);
         }
       }
-      for (const Access& write : step.writes) last_writer[write.buffer] = index;
+      for (const Access& write : launch.writes) last_writer[write.buffer] = index;
     }
     stage.name = stage_name(stage.kernels);
   }

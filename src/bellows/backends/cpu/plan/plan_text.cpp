@@ -28,7 +28,7 @@ void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
   constexpr const char* kSplits[] = {"rows", "accumulate", "whole"};
   std::cerr << program;
   for (Pipeline& pipeline : plan.pipelines) {
-    for (Step& step : pipeline.steps) {
+    for (Launch& launch : pipeline.launches) {
       std::ostringstream stream;
       const auto print_buffer = [&](const Access& access) {
         const BufferPlan& buffer = plan.buffers[access.buffer];
@@ -39,14 +39,14 @@ void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
                << access.buffer << "[" << extents.hint(buffer.elements) << "]"
                << (access.by_rows ? "" : "*");
       };
-      stream << "%" << step.instruction << " "
-             << info(program.instructions[step.instruction].prim).name << " "
-             << kSplits[static_cast<int>(step.split)] << "=" << extents.hint(step.rows);
-      for (const Access& write : step.writes) print_buffer(write);
+      stream << "%" << launch.instruction << " "
+             << info(program.instructions[launch.instruction].prim).name << " "
+             << kSplits[static_cast<int>(launch.split)] << "=" << extents.hint(launch.rows);
+      for (const Access& write : launch.writes) print_buffer(write);
       stream << " <-";
-      for (const Access& read : step.reads) print_buffer(read);
-      if (step.kind == StepKind::Kernel) print_kernel(stream, kernels[step.kernel]);
-      step.label = stream.str();
+      for (const Access& read : launch.reads) print_buffer(read);
+      if (launch.kind == LaunchKind::Kernel) print_kernel(stream, kernels[launch.kernel]);
+      launch.label = stream.str();
     }
   }
 }
@@ -54,9 +54,9 @@ void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
 void print_times(const Plan& plan) {
   std::cerr << "execution\n";
   for (const Pipeline& pipeline : plan.pipelines) {
-    for (const Step& step : pipeline.steps) {
-      std::fprintf(stderr, "%9.1f us %s %s\n", 1e6 * std::exchange(step.seconds, 0),
-                   &step == pipeline.steps.data() ? "+" : "|", step.label.c_str());
+    for (const Launch& launch : pipeline.launches) {
+      std::fprintf(stderr, "%9.1f us %s %s\n", 1e6 * std::exchange(launch.seconds, 0),
+                   &launch == pipeline.launches.data() ? "+" : "|", launch.label.c_str());
     }
   }
 }

@@ -8,20 +8,20 @@
 
 namespace bellows::cpu {
 
-/// Prints the program, and labels each step. Sizes are the planner's hints.
+/// Prints the program, and labels each launch. Sizes are the planner's hints.
 void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
                    const Extents& extents);
 
-/// Prints each step with its time in the last run.
+/// Prints each launch with its time in the last run.
 void print_times(const Plan& plan);
 
-/// Runs `work`, and adds its time to a step that has a label.
+/// Runs `work`, and adds its time to a launch that has a label.
 template <typename Work>
-void timed(const Step& step, Work work) {
-  if (step.label.empty()) return work();
+void timed(const Launch& launch, Work work) {
+  if (launch.label.empty()) return work();
   const auto start = std::chrono::steady_clock::now();
   work();
-  step.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  launch.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace bellows::cpu

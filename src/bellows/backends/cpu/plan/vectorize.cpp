@@ -271,10 +271,10 @@ int find_transposed_loop(const Nest& nest, Extents& extents) {
   return -1;
 }
 
-// The steps of a math function wait for one another, and a processor looks ahead through only a few
-// such chains. Lanes that span several registers give it independent chains side by side. They also
-// let a sum along rows widen only one register in four, and one down columns use up each cache line
-// that it fetches, as one register of AVX-512 does.
+// The instructions of a math function wait for one another, and a processor looks ahead through
+// only a few such chains. Lanes that span several registers give it independent chains side by
+// side. They also let a sum along rows widen only one register in four, and one down columns use up
+// each cache line that it fetches, as one register of AVX-512 does.
 int registers_per_value(const Nest& nest, Extents& extents) {
   const int loop = count_of(nest.loops) - 1;
   const std::vector<uint64_t> dependence = loop_dependence(nest);

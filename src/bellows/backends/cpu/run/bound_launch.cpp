@@ -5,10 +5,10 @@
 
 namespace bellows::cpu {
 
-BoundStep::BoundStep(const Step& step, Execution& execution, const Blocking& blocking,
-                     int64_t totals_offset)
-    : step_(step),
-      scale_(blocking.rows == 0 ? 0 : execution.size(step.rows) / blocking.rows),
+BoundLaunch::BoundLaunch(const Launch& launch, Execution& execution, const Blocking& blocking,
+                         int64_t totals_offset)
+    : launch_(launch),
+      scale_(blocking.rows == 0 ? 0 : execution.size(launch.rows) / blocking.rows),
       threads_(blocking.threads),
       totals_offset_(totals_offset) {
   const auto bind = [&](const Access& access) {
@@ -20,53 +20,53 @@ BoundStep::BoundStep(const Step& step, Execution& execution, const Blocking& blo
           {nullptr, blocking.slot_offsets[slot], execution.bytes(access.buffer) / blocking.rows});
     }
   };
-  bind(step.writes[0]);
-  for (const Access& read : step.reads) bind(read);
-  for (size_t i = 0; i < step.views.size(); ++i) {
-    const DType dtype = execution.buffer(step.views[i].buffer).dtype;
-    pointers_[i + 1].offset += execution.size(step.views[i].offset) * byte_size(dtype);
+  bind(launch.writes[0]);
+  for (const Access& read : launch.reads) bind(read);
+  for (size_t i = 0; i < launch.views.size(); ++i) {
+    const DType dtype = execution.buffer(launch.views[i].buffer).dtype;
+    pointers_[i + 1].offset += execution.size(launch.views[i].offset) * byte_size(dtype);
   }
-  result_elements_ = execution.size(execution.buffer(step.writes[0].buffer).elements);
-  result_dtype_ = execution.buffer(step.writes[0].buffer).dtype;
+  result_elements_ = execution.size(execution.buffer(launch.writes[0].buffer).elements);
+  result_dtype_ = execution.buffer(launch.writes[0].buffer).dtype;
   is_skipped_ = result_elements_ == 0;
 
-  if (step.kind == StepKind::MatMul) {
+  if (launch.kind == LaunchKind::MatMul) {
     bind_product(execution);
-  } else if (step.kind == StepKind::ArgSort) {
-    const Dims& attrs = execution.program.instructions[step.instruction].attrs;
-    sorting_ = {execution.size(step.views[0].shape.back()), execution.size(step.shape.back()),
+  } else if (launch.kind == LaunchKind::ArgSort) {
+    const Dims& attrs = execution.program.instructions[launch.instruction].attrs;
+    sorting_ = {execution.size(launch.views[0].shape.back()), execution.size(launch.shape.back()),
                 attrs[0] != 0, attrs[1] != 0};
-    partial_dtype_ = execution.buffer(step.reads[0].buffer).dtype;
+    partial_dtype_ = execution.buffer(launch.reads[0].buffer).dtype;
   } else {
-    const KernelPlan& kernel = execution.plan.kernels[step.kernel];
+    const KernelPlan& kernel = execution.plan.kernels[launch.kernel];
     function_ = kernel.function;
     combiner_ = kernel.combiner;
-    for (const int number : step.numbers) {
+    for (const int number : launch.numbers) {
       numbers_.push_back(number >= 0
                              ? execution.size(number)
                              : static_cast<int64_t>(execution.arguments.parameters[~number]));
     }
     // Loads are hoisted out of loops, so a kernel with nothing to do must not start.
-    is_skipped_ |= kernel.sink != Sink::Reduce && execution.size(step.iterations) == 0;
-    is_skipped_ |= step.is_copy && pointers_[0].base == pointers_[1].base &&
+    is_skipped_ |= kernel.sink != Sink::Reduce && execution.size(launch.iterations) == 0;
+    is_skipped_ |= launch.is_copy && pointers_[0].base == pointers_[1].base &&
                    pointers_[0].offset == pointers_[1].offset;
     starts_empty_ = kernel.sink != Sink::Scatter;
-    if (step.split == Split::Accumulate) {
+    if (launch.split == Split::Accumulate) {
       bind_partials(kernel.accumulator, kernel.accumulator == result_dtype_);
     }
   }
 }
 
-void BoundStep::bind_product(Execution& execution) {
-  const size_t row = step_.shape.size() - 2;
+void BoundLaunch::bind_product(Execution& execution) {
+  const size_t row = launch_.shape.size() - 2;
   for (const int side : {0, 1}) {
-    const View& view = step_.views[side];
+    const View& view = launch_.views[side];
     (side == 0 ? left_ : right_) = {
         nullptr, execution.size(view.shape[row]), execution.size(view.shape[row + 1]),
         execution.size(view.strides[row]), execution.size(view.strides[row + 1])};
     batch_strides_[side] = execution.size(view.strides[0]);
   }
-  if (step_.split == Split::Accumulate) {
+  if (launch_.split == Split::Accumulate) {
     bind_partials(DType::F32, true);
   } else if (row == 0 && !is_skipped_) {
     right_.data = reinterpret_cast<const float*>(pointers_[2].base + pointers_[2].offset);
@@ -75,7 +75,7 @@ void BoundStep::bind_product(Execution& execution) {
   }
 }
 
-void BoundStep::bind_partials(DType dtype, bool first_is_result) {
+void BoundLaunch::bind_partials(DType dtype, bool first_is_result) {
   constexpr int64_t kCacheLine = 128;
   partial_dtype_ = dtype;
   first_is_result_ = first_is_result;
@@ -84,51 +84,51 @@ void BoundStep::bind_partials(DType dtype, bool first_is_result) {
     partials_ = allocate(count * partial_stride_);
 }
 
-char* BoundStep::partial(int thread) const {
+char* BoundLaunch::partial(int thread) const {
   if (first_is_result_ && thread-- == 0) return pointers_[0].base;
   return static_cast<char*>(partials_.get()) + thread * partial_stride_;
 }
 
-char* BoundStep::partial(const Block& block) const {
+char* BoundLaunch::partial(const Block& block) const {
   return block.totals ? block.totals + totals_offset_ : partial(block.owner);
 }
 
-void BoundStep::clear(char* partial) const {
+void BoundLaunch::clear(char* partial) const {
   if (!starts_empty_ && partial == pointers_[0].base) return;
   fill_with_identity(partial, result_elements_, partial_dtype_, combiner_);
 }
 
-void BoundStep::start(int thread) const {
-  if (step_.split == Split::Accumulate) clear(partial(thread));
+void BoundLaunch::start(int thread) const {
+  if (launch_.split == Split::Accumulate) clear(partial(thread));
 }
 
-void BoundStep::run(const Block& block) const {
+void BoundLaunch::run(const Block& block) const {
   const int64_t begin = block.begin * scale_;
   const int64_t end = block.end * scale_;
-  const bool overwrites = step_.kind == StepKind::MatMul && begin < end;
-  if (block.is_first && step_.split == Split::Accumulate && !overwrites) clear(partial(block));
+  const bool overwrites = launch_.kind == LaunchKind::MatMul && begin < end;
+  if (block.is_first && launch_.split == Split::Accumulate && !overwrites) clear(partial(block));
   if (is_skipped_ || begin == end) return;
-  if (step_.kind == StepKind::MatMul) {
+  if (launch_.kind == LaunchKind::MatMul) {
     run_product(block, begin, end);
-  } else if (step_.kind == StepKind::ArgSort) {
+  } else if (launch_.kind == LaunchKind::ArgSort) {
     arg_sort(pointers_[1].at(block) + begin * sorting_.length * byte_size(partial_dtype_),
              partial_dtype_, end - begin, sorting_,
              reinterpret_cast<int64_t*>(pointers_[0].at(block)) + begin * sorting_.kept);
   } else {
     SmallVector<void*, 16> buffers;
     for (const Pointer& pointer : pointers_) buffers.push_back(pointer.at(block));
-    if (step_.split == Split::Accumulate) buffers[0] = partial(block);
+    if (launch_.split == Split::Accumulate) buffers[0] = partial(block);
     function_(buffers.data(), numbers_.data(), begin, end);
   }
 }
 
-void BoundStep::run_product(const Block& block, int64_t begin, int64_t end) const {
+void BoundLaunch::run_product(const Block& block, int64_t begin, int64_t end) const {
   Matrix left = left_;
   Matrix right = right_;
   auto* result = reinterpret_cast<float*>(pointers_[0].at(block));
   left.data = reinterpret_cast<const float*>(pointers_[1].at(block));
   right.data = reinterpret_cast<const float*>(pointers_[2].at(block));
-  if (step_.split == Split::Accumulate) {
+  if (launch_.split == Split::Accumulate) {
     left.data += begin * left.column_stride;
     right.data += begin * right.row_stride;
     left.columns = right.rows = end - begin;
@@ -149,12 +149,12 @@ void BoundStep::run_product(const Block& block, int64_t begin, int64_t end) cons
   }
 }
 
-void BoundStep::finish(int part, int parts, ArrayRef<Block> lent) const {
+void BoundLaunch::finish(int part, int parts, ArrayRef<Block> stolen) const {
   if (!partials_) return;
   const int64_t first = result_elements_ * part / parts;
   const int64_t count = result_elements_ * (part + 1) / parts - first;
   const int64_t skipped = first * byte_size(partial_dtype_);
-  for (const Block& block : lent) {
+  for (const Block& block : stolen) {
     combine_into(partial(block.owner) + skipped, partial(block) + skipped, count, partial_dtype_,
                  combiner_);
   }

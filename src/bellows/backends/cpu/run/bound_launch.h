@@ -6,7 +6,7 @@
 
 namespace bellows::cpu {
 
-/// How a pipeline's rows are cut. A step with more rows than the pipeline has a multiple of them.
+/// How a pipeline's rows are cut. A launch with more rows than the pipeline has a multiple of them.
 struct Blocking {
   int64_t rows;
   int64_t block_rows;
@@ -19,7 +19,7 @@ struct Blocking {
 struct Block {
   int owner;
   char* scratch;
-  /// For a block that its owner lent to another thread: where its totals go. Otherwise null.
+  /// For a block that another thread stole from its owner: where its totals go. Otherwise null.
   char* totals;
   /// Nothing has been added to the result that it adds to.
   bool is_first;
@@ -27,23 +27,24 @@ struct Block {
   int64_t end;
 };
 
-/// A step with its sizes and addresses looked up, ready for threads to run blocks of it.
-class BoundStep {
+/// A launch with its sizes and addresses looked up, ready for threads to run blocks of it.
+class BoundLaunch {
  public:
-  /// In a lent block's `totals`, this step's start at `totals_offset`.
-  BoundStep(const Step& step, Execution& execution, const Blocking& blocking,
-            int64_t totals_offset);
+  /// In a stolen block's `totals`, this launch's start at `totals_offset`.
+  BoundLaunch(const Launch& launch, Execution& execution, const Blocking& blocking,
+              int64_t totals_offset);
 
   /// Empties the private result of a thread that will run none of its own blocks.
   void start(int thread) const;
   void run(const Block& block) const;
-  /// Combines part `part` of `parts` of the threads' private results. A thread's `lent` blocks are
-  /// added first and in order, which gives the bits that it would have got by running them itself.
-  void finish(int part, int parts, ArrayRef<Block> lent) const;
+  /// Combines part `part` of `parts` of the threads' private results. A thread's `stolen` blocks
+  /// are added first and in order, which gives the bits that it would have got by running them
+  /// itself.
+  void finish(int part, int parts, ArrayRef<Block> stolen) const;
 
   int64_t totals_bytes() const { return partial_stride_; }
   /// A scatter adds to its result element by element, so a block has no total of its own.
-  bool can_be_lent() const { return step_.split != Split::Accumulate || starts_empty_; }
+  bool can_be_stolen() const { return launch_.split != Split::Accumulate || starts_empty_; }
 
  private:
   // For a scratch buffer, `base` is null and the address is made up so that the block's rows fall
@@ -64,7 +65,7 @@ class BoundStep {
   char* partial(const Block& block) const;
   void run_product(const Block& block, int64_t begin, int64_t end) const;
 
-  const Step& step_;
+  const Launch& launch_;
   int64_t scale_;  // Its own rows for each of the pipeline's.
   int threads_;
   bool is_skipped_ = false;

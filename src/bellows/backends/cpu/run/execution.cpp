@@ -38,10 +38,10 @@ void Execution::adopt(int id, Memory memory) {
   memory_[id] = std::move(memory);
 }
 
-void Execution::allocate_for(const Step& step, bool with_scratch) {
-  instruction_ = step.instruction;
-  if (step.kind == StepKind::Library) return;
-  for (const int id : step.allocates) {
+void Execution::allocate_for(const Launch& launch, bool with_scratch) {
+  instruction_ = launch.instruction;
+  if (launch.kind == LaunchKind::Library) return;
+  for (const int id : launch.allocates) {
     const BufferPlan& planned = buffer(id);
     if (planned.scratch_slot >= 0 && !with_scratch) continue;
     const int old = planned.reuses;
@@ -52,8 +52,8 @@ void Execution::allocate_for(const Step& step, bool with_scratch) {
   }
 }
 
-void Execution::release_after(const Step& step) {
-  for (const int id : step.releases) {
+void Execution::release_after(const Launch& launch) {
+  for (const int id : launch.releases) {
     memory_[id].reset();
     if (buffer(id).input >= 0) *arguments.inputs[buffer(id).input] = ResidentBuffer(Memory());
   }
@@ -66,21 +66,21 @@ StridedData Execution::resolve(const View& view) {
   return result;
 }
 
-Bits Execution::scalar(const Step& step, int operand, int view) {
-  const Instruction& user = program.instructions[step.instruction];
+Bits Execution::scalar(const Launch& launch, int operand, int view) {
+  const Instruction& user = program.instructions[launch.instruction];
   const Instruction& source = operand < 0 ? user : program.instructions[user.operands[operand]];
   if (source.prim == Prim::Constant) return source.bits;
   if (source.prim == Prim::Parameter) return arguments.parameters[source.bits];
   Bits bits = 0;
-  std::memcpy(&bits, resolve(step.views[view]).data, byte_size(source.dtype));
+  std::memcpy(&bits, resolve(launch.views[view]).data, byte_size(source.dtype));
   return bits;
 }
 
-std::optional<Failure> Execution::run_check(const Step& step) {
-  if (scalar(step, 1, 0) != 0) return std::nullopt;
-  Failure failure{step.instruction};
-  for (int view = 1; view < count_of(step.views); ++view) {
-    failure.details.push_back(static_cast<int64_t>(scalar(step, view + 1, view)));
+std::optional<Failure> Execution::run_check(const Launch& launch) {
+  if (scalar(launch, 1, 0) != 0) return std::nullopt;
+  Failure failure{launch.instruction};
+  for (int view = 1; view < count_of(launch.views); ++view) {
+    failure.details.push_back(static_cast<int64_t>(scalar(launch, view + 1, view)));
   }
   return failure;
 }
@@ -90,17 +90,17 @@ Outcome Execution::run() {
   try {
     // What can be seen to be too large fails before any input is given up.
     for (int index = plan.first_safe_pipeline; index < count_of(plan.pipelines); ++index) {
-      for (const Step& step : plan.pipelines[index].steps) {
-        instruction_ = step.instruction;
-        for (const int id : step.allocates) {
+      for (const Launch& launch : plan.pipelines[index].launches) {
+        instruction_ = launch.instruction;
+        for (const int id : launch.allocates) {
           if (buffer(id).scratch_slot < 0) check_allocatable(bytes(id));
         }
       }
     }
     const bool is_watched = begin_stages(plan.stages);
     for (const Pipeline& pipeline : plan.pipelines) {
-      const Step& first = pipeline.steps.front();
-      if (first.kind == StepKind::Check && (outcome.failure = run_check(first))) return outcome;
+      const Launch& first = pipeline.launches.front();
+      if (first.kind == LaunchKind::Check && (outcome.failure = run_check(first))) return outcome;
       const auto work = [&] { run_pipeline(pipeline, *this); };
       is_watched ? run_stage(static_cast<int>(&pipeline - plan.pipelines.data()), work) : work();
     }

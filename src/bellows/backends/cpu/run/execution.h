@@ -20,15 +20,15 @@ class Execution {
   char* data(int buffer) const { return data_[buffer]; }
   const BufferPlan& buffer(int id) const { return plan.buffers[id]; }
 
-  /// Gives memory to the buffers that a step writes first. Scratch buffers may be left out.
-  void allocate_for(const Step& step, bool with_scratch);
-  void release_after(const Step& step);
+  /// Gives memory to the buffers that a launch writes first. Scratch buffers may be left out.
+  void allocate_for(const Launch& launch, bool with_scratch);
+  void release_after(const Launch& launch);
   void adopt(int buffer, Memory memory);
 
   /// A routine's operand.
   StridedData resolve(const View& view);
   /// A routine's operand of rank 0. `operand` counts the instruction's operands.
-  Bits scalar(const Step& step, int operand, int view);
+  Bits scalar(const Launch& launch, int operand, int view);
 
   void define_symbol(Extent symbol, int64_t value) { sizes_.define_symbol(symbol, value); }
 
@@ -39,7 +39,7 @@ class Execution {
 
  private:
   const Memory& memory_of(int buffer) const;
-  std::optional<Failure> run_check(const Step& step);
+  std::optional<Failure> run_check(const Launch& launch);
 
   SizeValues sizes_;
   std::vector<Memory> memory_;

@@ -25,32 +25,32 @@ constexpr int64_t kMinProductRowsPerThread = 48;
 constexpr int64_t kRowMultiple = 48;
 constexpr int64_t kBytesWorthParallelFinish = 128 << 10;
 // The work that is worth a block of its own, so that a thread with time to spare can take it.
-constexpr double kCyclesPerLoan = 100000;
-constexpr double kMostLoansPerThread = 8;
-// Bounds the memory for the totals of lent blocks.
-constexpr int64_t kLentBytes = 12 << 20;
+constexpr double kCyclesPerBlock = 100000;
+constexpr double kMostBlocksPerThread = 8;
+// Bounds the memory for the totals of stolen blocks.
+constexpr int64_t kStolenBytes = 12 << 20;
 
-bool is_plain_product(const Step& step) {
-  return step.kind == StepKind::MatMul && step.shape.size() == 2;
+bool is_plain_product(const Launch& launch) {
+  return launch.kind == LaunchKind::MatMul && launch.shape.size() == 2;
 }
 
-double cycles_of(ArrayRef<Step> steps, Execution& execution) {
+double cycles_of(ArrayRef<Launch> launches, Execution& execution) {
   double cycles = 0;
-  for (const Step& step : steps)
-    cycles += step.cost * static_cast<double>(execution.size(step.iterations));
+  for (const Launch& launch : launches)
+    cycles += launch.cost * static_cast<double>(execution.size(launch.iterations));
   return cycles;
 }
 
-int threads_for(double cycles) {
+int threads_for_cycles(double cycles) {
   if (cycles < 2 * kCyclesPerThread) return 1;
   return static_cast<int>(std::min<double>(cycles / kCyclesPerThread, thread_count()));
 }
 
-// The bytes of one of the pipeline's rows in its widest step, and in each scratch slot.
-int64_t measure_rows(ArrayRef<Step> steps, Execution& execution, int64_t rows,
+// The bytes of one of the pipeline's rows in its widest launch, and in each scratch slot.
+int64_t measure_rows(ArrayRef<Launch> launches, Execution& execution, int64_t rows,
                      SmallVector<int64_t, 16>& slot_bytes) {
   int64_t widest = 1;
-  for (const Step& step : steps) {
+  for (const Launch& launch : launches) {
     int64_t bytes = 0;
     const auto add = [&](const Access& access) {
       if (!access.by_rows) return;
@@ -62,41 +62,42 @@ int64_t measure_rows(ArrayRef<Step> steps, Execution& execution, int64_t rows,
         bytes += row_bytes;
       }
     };
-    std::ranges::for_each(step.reads, add);
-    std::ranges::for_each(step.writes, add);
+    std::ranges::for_each(launch.reads, add);
+    std::ranges::for_each(launch.writes, add);
     widest = std::max(widest, bytes);
   }
   return widest;
 }
 
-int64_t choose_block_rows(ArrayRef<Step> steps, Execution& execution, const Blocking& blocking,
+int64_t choose_block_rows(ArrayRef<Launch> launches, Execution& execution, const Blocking& blocking,
                           int64_t row_bytes) {
   const int64_t per_thread = divide_up(blocking.rows, blocking.threads);
-  const double loans =
+  const double blocks =
       blocking.threads == 1
           ? 1
-          : std::clamp(cycles_of(steps, execution) / blocking.threads / kCyclesPerLoan, 1.0,
-                       kMostLoansPerThread);
+          : std::clamp(cycles_of(launches, execution) / blocking.threads / kCyclesPerBlock, 1.0,
+                       kMostBlocksPerThread);
   int64_t wanted = std::min(std::max<int64_t>(kBlockBytes / row_bytes, 1),
-                            divide_up(per_thread, static_cast<int64_t>(loans)));
-  for (const Step& step : steps) {
-    const int64_t scale = std::max<int64_t>(execution.size(step.rows) / blocking.rows, 1);
-    if (is_plain_product(step)) wanted = std::max(wanted, divide_up(kProductBlockRows, scale));
+                            divide_up(per_thread, static_cast<int64_t>(blocks)));
+  for (const Launch& launch : launches) {
+    const int64_t scale = std::max<int64_t>(execution.size(launch.rows) / blocking.rows, 1);
+    if (is_plain_product(launch)) wanted = std::max(wanted, divide_up(kProductBlockRows, scale));
   }
   const int64_t even = divide_up(per_thread, divide_up(per_thread, wanted));
   return even > kRowMultiple ? round_up(even, kRowMultiple) : even;
 }
 
 // Sets the height of a block and the places of its scratch slots. Returns their bytes.
-int64_t lay_out_block(ArrayRef<Step> steps, int scratch_slots, Execution& execution,
+int64_t lay_out_block(ArrayRef<Launch> launches, int scratch_slots, Execution& execution,
                       Blocking& blocking) {
   // Alone, only a reduction across rows gains from the cache: it walks each block column by column.
-  const bool minds_cache = steps.size() > 1 || steps[0].split == Split::Accumulate;
+  const bool minds_cache = launches.size() > 1 || launches[0].split == Split::Accumulate;
   if (blocking.rows == 0 || (!minds_cache && blocking.threads == 1)) return 0;
   SmallVector<int64_t, 16> slot_bytes(scratch_slots);
-  int64_t row_bytes = minds_cache ? measure_rows(steps, execution, blocking.rows, slot_bytes) : 1;
+  int64_t row_bytes =
+      minds_cache ? measure_rows(launches, execution, blocking.rows, slot_bytes) : 1;
   row_bytes = std::accumulate(slot_bytes.begin(), slot_bytes.end(), row_bytes);
-  blocking.block_rows = choose_block_rows(steps, execution, blocking, row_bytes);
+  blocking.block_rows = choose_block_rows(launches, execution, blocking, row_bytes);
   int64_t scratch_bytes = 0;
   for (const int64_t bytes : slot_bytes) {
     blocking.slot_offsets.push_back(scratch_bytes);
@@ -106,17 +107,19 @@ int64_t lay_out_block(ArrayRef<Step> steps, int scratch_slots, Execution& execut
   return scratch_bytes;
 }
 
-/// One run of a pipeline's steps over all its blocks.
+/// One run of a pipeline's launches over all its blocks.
 class Sweep {
  public:
-  Sweep(ArrayRef<Step> steps, Execution& execution, const Blocking& blocking, int64_t scratch_bytes)
-      : steps_(steps),
+  Sweep(ArrayRef<Launch> launches, Execution& execution, const Blocking& blocking,
+        int64_t scratch_bytes)
+      : launches_(launches),
         blocking_(blocking),
         scratch_bytes_(scratch_bytes),
         scratch_(scratch_bytes ? allocate(scratch_bytes * blocking.threads) : nullptr) {
-    bound_.reserve(steps.size());
-    for (const Step& step : steps) {
-      totals_bytes_ += bound_.emplace_back(step, execution, blocking, totals_bytes_).totals_bytes();
+    bound_.reserve(launches.size());
+    for (const Launch& launch : launches) {
+      totals_bytes_ +=
+          bound_.emplace_back(launch, execution, blocking, totals_bytes_).totals_bytes();
     }
   }
 
@@ -155,13 +158,14 @@ class Sweep {
       most_rows = std::max(most_rows, first_row_of(thread + 1) - first_row_of(thread));
     }
     const auto blocks_each = static_cast<int>(divide_up(most_rows, blocking_.block_rows));
-    const bool can_lend = blocks_each > 1 && std::ranges::all_of(bound_, &BoundStep::can_be_lent);
+    const bool can_steal =
+        blocks_each > 1 && std::ranges::all_of(bound_, &BoundLaunch::can_be_stolen);
     PieceQueue queue(
         threads, blocks_each,
-        can_lend ? static_cast<int>(kLentBytes / std::max<int64_t>(totals_bytes_, 1)) : 0);
+        can_steal ? static_cast<int>(kStolenBytes / std::max<int64_t>(totals_bytes_, 1)) : 0);
     std::mutex mutex;
     std::vector<Memory> totals;
-    std::vector<Block> lent;
+    std::vector<Block> stolen;
     run_tasks(threads, [&](int thread) {
       bool has_started = false;
       while (const auto piece = queue.take(thread)) {
@@ -172,90 +176,92 @@ class Sweep {
           const std::lock_guard lock(mutex);
           block.totals = static_cast<char*>(totals.emplace_back(allocate(totals_bytes_)).get());
           block.is_first = true;
-          lent.push_back(block);
+          stolen.push_back(block);
         }
         run_block(thread, block);
       }
       if (!has_started) start(thread);
     });
-    std::ranges::sort(lent, {}, &Block::begin);
-    finish(lent, totals_bytes_ * threads >= kBytesWorthParallelFinish ? threads : 1);
+    std::ranges::sort(stolen, {}, &Block::begin);
+    finish(stolen, totals_bytes_ * threads >= kBytesWorthParallelFinish ? threads : 1);
   }
 
   void start(int thread) const {
-    for (const BoundStep& step : bound_) step.start(thread);
+    for (const BoundLaunch& launch : bound_) launch.start(thread);
   }
 
   void run_block(int thread, Block block) const {
     block.scratch = static_cast<char*>(scratch_.get()) + thread * scratch_bytes_;
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      thread == 0 ? timed(steps_[i], [&] { bound_[i].run(block); }) : bound_[i].run(block);
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      thread == 0 ? timed(launches_[i], [&] { bound_[i].run(block); }) : bound_[i].run(block);
     }
   }
 
-  void finish(ArrayRef<Block> lent, int parts) const {
+  void finish(ArrayRef<Block> stolen, int parts) const {
     if (totals_bytes_ == 0) return;
     run_tasks(parts, [&](int part) {
-      for (const BoundStep& step : bound_) step.finish(part, parts, lent);
+      for (const BoundLaunch& launch : bound_) launch.finish(part, parts, stolen);
     });
   }
 
-  ArrayRef<Step> steps_;
+  ArrayRef<Launch> launches_;
   const Blocking& blocking_;
   int64_t scratch_bytes_;
   Memory scratch_;
-  SmallVector<BoundStep, 1> bound_;
+  SmallVector<BoundLaunch, 1> bound_;
   int64_t totals_bytes_ = 0;
 };
 
-void run_blocks(ArrayRef<Step> steps, int scratch_slots, Execution& execution, Blocking blocking) {
-  const int64_t scratch_bytes = lay_out_block(steps, scratch_slots, execution, blocking);
-  Sweep(steps, execution, blocking, scratch_bytes).run();
+void run_blocks(ArrayRef<Launch> launches, int scratch_slots, Execution& execution,
+                Blocking blocking) {
+  const int64_t scratch_bytes = lay_out_block(launches, scratch_slots, execution, blocking);
+  Sweep(launches, execution, blocking, scratch_bytes).run();
 }
 
-void run_alone(const Step& step, Execution& execution) {
-  execution.allocate_for(step, true);
-  const int64_t rows = execution.size(step.rows);
-  const int wanted = step.split == Split::Whole ? 1 : threads_for(cycles_of(step, execution));
+void run_alone(const Launch& launch, Execution& execution) {
+  execution.allocate_for(launch, true);
+  const int64_t rows = execution.size(launch.rows);
+  const int wanted =
+      launch.split == Split::Whole ? 1 : threads_for_cycles(cycles_of(launch, execution));
   const bool is_by_blocks =
-      step.kind == StepKind::Kernel || step.kind == StepKind::ArgSort ||
-      (step.kind == StepKind::MatMul && !is_plain_product(step) && rows >= wanted);
+      launch.kind == LaunchKind::Kernel || launch.kind == LaunchKind::ArgSort ||
+      (launch.kind == LaunchKind::MatMul && !is_plain_product(launch) && rows >= wanted);
   if (is_by_blocks) {
     const auto threads = static_cast<int>(std::clamp<int64_t>(rows, 1, wanted));
-    run_blocks(step, 0, execution, {rows, rows, threads});
+    run_blocks(launch, 0, execution, {rows, rows, threads});
   } else {
-    timed(step, [&] { run_routine(step, execution); });
+    timed(launch, [&] { run_routine(launch, execution); });
   }
-  execution.release_after(step);
+  execution.release_after(launch);
 }
 
-bool is_worth_blocks(ArrayRef<Step> steps, Execution& execution, int64_t rows, int threads) {
+bool is_worth_blocks(ArrayRef<Launch> launches, Execution& execution, int64_t rows, int threads) {
   // With few rows, some thread would wait for much of the time.
   if (rows == 0 || (rows % threads != 0 && rows < 8 * int64_t{threads})) return false;
-  return std::ranges::all_of(steps, [&](const Step& step) {
-    const int64_t own_rows = execution.size(step.rows);
-    const int64_t needed = step.split == Split::Accumulate ? 2 : 1;
+  return std::ranges::all_of(launches, [&](const Launch& launch) {
+    const int64_t own_rows = execution.size(launch.rows);
+    const int64_t needed = launch.split == Split::Accumulate ? 2 : 1;
     return own_rows > 0 &&
-           (!is_plain_product(step) || own_rows >= needed * threads * kMinProductRowsPerThread);
+           (!is_plain_product(launch) || own_rows >= needed * threads * kMinProductRowsPerThread);
   });
 }
 
 }  // namespace
 
 void run_pipeline(const Pipeline& pipeline, Execution& execution) {
-  const ArrayRef<Step> steps = pipeline.steps;
-  if (steps.size() > 1) {
+  const ArrayRef<Launch> launches = pipeline.launches;
+  if (launches.size() > 1) {
     int64_t rows = 0;
-    for (const Step& step : steps) rows = std::gcd(rows, execution.size(step.rows));
-    const int threads = threads_for(cycles_of(steps, execution));
-    if (is_worth_blocks(steps, execution, rows, threads)) {
-      for (const Step& step : steps) execution.allocate_for(step, false);
-      run_blocks(steps, pipeline.scratch_slots, execution, {rows, rows, threads});
-      for (const Step& step : steps) execution.release_after(step);
+    for (const Launch& launch : launches) rows = std::gcd(rows, execution.size(launch.rows));
+    const int threads = threads_for_cycles(cycles_of(launches, execution));
+    if (is_worth_blocks(launches, execution, rows, threads)) {
+      for (const Launch& launch : launches) execution.allocate_for(launch, false);
+      run_blocks(launches, pipeline.scratch_slots, execution, {rows, rows, threads});
+      for (const Launch& launch : launches) execution.release_after(launch);
       return;
     }
   }
-  for (const Step& step : steps) run_alone(step, execution);
+  for (const Launch& launch : launches) run_alone(launch, execution);
 }
 
 }  // namespace bellows::cpu

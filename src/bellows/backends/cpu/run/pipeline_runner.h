@@ -4,7 +4,7 @@
 
 namespace bellows::cpu {
 
-/// Runs a pipeline's steps, block by block where the sizes make that pay, and otherwise in turn.
+/// Runs a pipeline's launches, block by block where the sizes make that pay, and otherwise in turn.
 /// The rows of each thread depend only on the sizes and the thread count, so results repeat.
 void run_pipeline(const Pipeline& pipeline, Execution& execution);
 

@@ -16,30 +16,30 @@ float* floats(Execution& execution, int buffer) {
   return buffer < 0 ? nullptr : reinterpret_cast<float*>(execution.data(buffer));
 }
 
-void run_product(const Step& step, Execution& execution) {
-  const StridedData left = execution.resolve(step.views[0]);
-  const StridedData right = execution.resolve(step.views[1]);
+void run_product(const Launch& launch, Execution& execution) {
+  const StridedData left = execution.resolve(launch.views[0]);
+  const StridedData right = execution.resolve(launch.views[1]);
   const size_t row = left.shape.size() - 2;
   const auto matrix = [&](const StridedData& of, int64_t batch) {
     return Matrix{static_cast<const float*>(of.data) + batch * of.strides[0], of.shape[row],
                   of.shape[row + 1], of.strides[row], of.strides[row + 1]};
   };
-  float* result = floats(execution, step.writes[0].buffer);
+  float* result = floats(execution, launch.writes[0].buffer);
   for (int64_t batch = 0; batch < (row == 0 ? 1 : left.shape[0]); ++batch) {
     multiply_in_parallel(matrix(left, batch), matrix(right, batch),
                          result + batch * left.shape[row] * right.shape[row + 1]);
   }
 }
 
-void run_nonzero(const Step& step, Execution& execution) {
-  const StridedData mask = execution.resolve(step.views[0]);
-  nonzero(static_cast<const uint8_t*>(mask.data), mask.shape, execution.size(step.shape[1]),
-          reinterpret_cast<int64_t*>(execution.data(step.writes[0].buffer)));
+void run_nonzero(const Launch& launch, Execution& execution) {
+  const StridedData mask = execution.resolve(launch.views[0]);
+  nonzero(static_cast<const uint8_t*>(mask.data), mask.shape, execution.size(launch.shape[1]),
+          reinterpret_cast<int64_t*>(execution.data(launch.writes[0].buffer)));
 }
 
-SmallVector<int64_t, 5> result_shape(const Step& step, Execution& execution) {
+SmallVector<int64_t, 5> result_shape(const Launch& launch, Execution& execution) {
   SmallVector<int64_t, 5> shape;
-  for (const Extent extent : step.shape) shape.push_back(execution.size(extent));
+  for (const Extent extent : launch.shape) shape.push_back(execution.size(extent));
   return shape;
 }
 
@@ -58,12 +58,12 @@ Convolution convolution_of(ArrayRef<int> attrs, ArrayRef<int64_t> input, ArrayRe
   return problem;
 }
 
-void run_convolution(const Step& step, Execution& execution) {
-  const Instruction& instruction = execution.program.instructions[step.instruction];
-  const StridedData first = execution.resolve(step.views[0]);
-  const StridedData second = execution.resolve(step.views[1]);
-  const SmallVector<int64_t, 5> shape = result_shape(step, execution);
-  const int result = step.writes[0].buffer;
+void run_convolution(const Launch& launch, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[launch.instruction];
+  const StridedData first = execution.resolve(launch.views[0]);
+  const StridedData second = execution.resolve(launch.views[1]);
+  const SmallVector<int64_t, 5> shape = result_shape(launch, execution);
+  const int result = launch.writes[0].buffer;
   if (execution.bytes(result) == 0) return;
   if (llvm::is_contained(first.shape, 0) || llvm::is_contained(second.shape, 0)) {
     std::memset(execution.data(result), 0, execution.bytes(result));
@@ -86,12 +86,12 @@ void run_convolution(const Step& step, Execution& execution) {
   }
 }
 
-void run_library(const Step& step, Execution& execution) {
-  const Instruction& instruction = execution.program.instructions[step.instruction];
-  const int result = step.writes[0].buffer;
+void run_library(const Launch& launch, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[launch.instruction];
+  const int result = launch.writes[0].buffer;
   SmallVector<StridedData, 2> operands;
   bool is_empty = execution.bytes(result) == 0;
-  for (const View& view : step.views) {
+  for (const View& view : launch.views) {
     operands.push_back(execution.resolve(view));
     is_empty |= llvm::is_contained(operands.back().shape, 0);
   }
@@ -104,26 +104,27 @@ void run_library(const Step& step, Execution& execution) {
   ensure(execution.library != nullptr, info(instruction.prim).name, " needs a library");
   execution.adopt(result,
                   execution.library->run(instruction.prim, instruction.dtype, instruction.attrs,
-                                         operands, result_shape(step, execution)));
+                                         operands, result_shape(launch, execution)));
 }
 
-void run_attention(const Step& step, Execution& execution) {
-  const Instruction& instruction = execution.program.instructions[step.instruction];
+void run_attention(const Launch& launch, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[launch.instruction];
   const int flags = instruction.attrs[0];
   const auto tensor = [&](int operand) {
-    const StridedData data = execution.resolve(step.views[operand]);
+    const StridedData data = execution.resolve(launch.views[operand]);
     Strided4 result{static_cast<const float*>(data.data)};
     std::ranges::copy(data.strides, result.strides.begin());
     return result;
   };
   const auto extent = [&](int operand, int dim) {
-    return execution.size(step.views[operand].shape[dim]);
+    return execution.size(launch.views[operand].shape[dim]);
   };
   const auto number = [&](int operand) {
-    return static_cast<float>(bits_to_double(execution.scalar(step, operand, operand), DType::F32));
+    return static_cast<float>(
+        bits_to_double(execution.scalar(launch, operand, operand), DType::F32));
   };
   const auto offsets = [&](int operand) {
-    return static_cast<const int64_t*>(execution.resolve(step.views[operand]).data);
+    return static_cast<const int64_t*>(execution.resolve(launch.views[operand]).data);
   };
   AttentionProblem problem{.batch = extent(kQuery, 0),
                            .queries = extent(kQuery, 1),
@@ -140,7 +141,7 @@ void run_attention(const Step& step, Execution& execution) {
   if (flags & kHasBias) problem.bias = tensor(next++);
   if (flags & kHasDropout) {
     problem.dropout = number(next);
-    problem.seed = static_cast<int64_t>(execution.scalar(step, next + 1, next + 1));
+    problem.seed = static_cast<int64_t>(execution.scalar(launch, next + 1, next + 1));
     next += 2;
   }
   if (flags & kHasOffsets) {
@@ -149,28 +150,28 @@ void run_attention(const Step& step, Execution& execution) {
     problem.key_offsets = offsets(next++);
   }
   if (instruction.prim == Prim::Attention) {
-    attention(problem, floats(execution, step.writes[0].buffer));
+    attention(problem, floats(execution, launch.writes[0].buffer));
     return;
   }
   attention_backward(
       problem, tensor(next),
-      {floats(execution, step.gradients[kQuery]), floats(execution, step.gradients[kKey]),
-       floats(execution, step.gradients[kValue])});
+      {floats(execution, launch.gradients[kQuery]), floats(execution, launch.gradients[kKey]),
+       floats(execution, launch.gradients[kValue])});
 }
 
-void run_recurrence(const Step& step, Execution& execution) {
-  const Instruction& instruction = execution.program.instructions[step.instruction];
-  if (execution.bytes(step.writes[0].buffer) == 0) return;
-  const auto data = [&](int operand) { return execution.resolve(step.views[operand]).data; };
+void run_recurrence(const Launch& launch, Execution& execution) {
+  const Instruction& instruction = execution.program.instructions[launch.instruction];
+  if (execution.bytes(launch.writes[0].buffer) == 0) return;
+  const auto data = [&](int operand) { return execution.resolve(launch.views[operand]).data; };
   const auto operand = [&](int index) { return static_cast<const float*>(data(index)); };
-  const SmallVector<int64_t, 5> shape = result_shape(step, execution);
-  const Recurrence problem{.cell = static_cast<RecurrentCell>(instruction.attrs[0]),
-                           .steps = shape[0] - 1,
+  const SmallVector<int64_t, 5> shape = result_shape(launch, execution);
+  const Recurrence problem{.mode = static_cast<RnnMode>(instruction.attrs[0]),
+                           .length = shape[0] - 1,
                            .batch = shape[1],
                            .width = shape[3],
                            .weight = operand(kRecurrentWeight),
                            .active = static_cast<const int64_t*>(data(kActiveRows))};
-  float* result = floats(execution, step.writes[0].buffer);
+  float* result = floats(execution, launch.writes[0].buffer);
   if (instruction.prim == Prim::Recurrence) {
     recur(problem, operand(kGates), operand(kHiddenBias), operand(kInitialState), result);
   } else {
@@ -181,26 +182,26 @@ void run_recurrence(const Step& step, Execution& execution) {
 
 }  // namespace
 
-void run_routine(const Step& step, Execution& execution) {
-  switch (step.kind) {
-    case StepKind::MatMul:
-      return run_product(step, execution);
-    case StepKind::NonZero:
-      return run_nonzero(step, execution);
-    case StepKind::Convolution:
-      return run_convolution(step, execution);
-    case StepKind::Library:
-      return run_library(step, execution);
-    case StepKind::Attention:
-      return run_attention(step, execution);
-    case StepKind::Recurrence:
-      return run_recurrence(step, execution);
-    case StepKind::DefineSymbol:
-      return execution.define_symbol(step.numbers[0],
-                                     static_cast<int64_t>(execution.scalar(step, -1, 0)));
-    case StepKind::Check:
-    case StepKind::Kernel:
-    case StepKind::ArgSort:
+void run_routine(const Launch& launch, Execution& execution) {
+  switch (launch.kind) {
+    case LaunchKind::MatMul:
+      return run_product(launch, execution);
+    case LaunchKind::NonZero:
+      return run_nonzero(launch, execution);
+    case LaunchKind::Convolution:
+      return run_convolution(launch, execution);
+    case LaunchKind::Library:
+      return run_library(launch, execution);
+    case LaunchKind::Attention:
+      return run_attention(launch, execution);
+    case LaunchKind::Recurrence:
+      return run_recurrence(launch, execution);
+    case LaunchKind::DefineSymbol:
+      return execution.define_symbol(launch.numbers[0],
+                                     static_cast<int64_t>(execution.scalar(launch, -1, 0)));
+    case LaunchKind::Check:
+    case LaunchKind::Kernel:
+    case LaunchKind::ArgSort:
       return;
   }
 }

@@ -16,37 +16,37 @@ constexpr size_t kMaxPlans = 32;
 constexpr double kMaxTensorBytes = 0x1p46;
 
 // Which instructions compute from nothing but right values, given the ones that went wrong.
-class Trust {
+class Taint {
  public:
-  explicit Trust(const Program& program)
-      : program_(program), is_spoiled_(program.instructions.size()) {}
+  explicit Taint(const Program& program)
+      : program_(program), is_tainted_(program.instructions.size()) {}
 
   /// Instructions are to be asked about in order.
   bool is_right(int id) {
     for (; next_ <= id; ++next_) {
       const Instruction& instruction = program_.instructions[next_];
-      const auto is_spoiled = [&](int other) -> bool { return is_spoiled_[other]; };
-      const auto uses_spoiled = [&](int term) { return names_spoiled(term); };
-      is_spoiled_[next_] = std::ranges::any_of(instruction.operands, is_spoiled) ||
-                           std::ranges::any_of(instruction.after, is_spoiled) ||
-                           std::ranges::any_of(instruction.shape, uses_spoiled) ||
-                           std::ranges::any_of(instruction.sizes, uses_spoiled);
+      const auto is_tainted = [&](int other) -> bool { return is_tainted_[other]; };
+      const auto uses_tainted = [&](int term) { return names_tainted(term); };
+      is_tainted_[next_] = std::ranges::any_of(instruction.operands, is_tainted) ||
+                           std::ranges::any_of(instruction.after, is_tainted) ||
+                           std::ranges::any_of(instruction.shape, uses_tainted) ||
+                           std::ranges::any_of(instruction.sizes, uses_tainted);
     }
-    return !is_spoiled_[id];
+    return !is_tainted_[id];
   }
 
-  void spoil_users_of(int id) { is_spoiled_[id] = true; }
+  void taint_users_of(int id) { is_tainted_[id] = true; }
 
  private:
-  bool names_spoiled(int id) const {
+  bool names_tainted(int id) const {
     const SizeTerm& term = program_.sizes[id];
-    if (term.kind == SizeTerm::Symbol) return is_spoiled_[term.left];
+    if (term.kind == SizeTerm::Symbol) return is_tainted_[term.left];
     return is_operation(term) &&
-           (names_spoiled(term.left) || (term.right != term.left && names_spoiled(term.right)));
+           (names_tainted(term.left) || (term.right != term.left && names_tainted(term.right)));
   }
 
   const Program& program_;
-  std::vector<bool> is_spoiled_;
+  std::vector<bool> is_tainted_;
   int next_ = 0;
 };
 
@@ -122,23 +122,23 @@ class PjrtExecutable final : public Executable {
   // Whether the execution stands. The first bad report decides, since the later ones may follow
   // from it. A plan that has overflowed is dropped.
   bool read_status(const Plan& plan, ArrayRef<int64_t> status, Outcome& outcome, bool is_probe) {
-    std::optional<Trust> trust;
+    std::optional<Taint> taint;
     for (const Module::Report& report : plan.reports()) {
       const bool is_bad = plan.is_bad(report, status);
-      if (is_bad && report.measure < 0 && !trust) {
+      if (is_bad && report.measure < 0 && !taint) {
         const int details = count_of(program_->instructions[report.instruction].operands) - 2;
         outcome.failure = {report.instruction, status.slice(report.position + 1, details).vec()};
         return true;
       }
-      if (is_bad && !trust) trust.emplace(*program_);
-      const bool is_right = !trust || trust->is_right(report.instruction);
+      if (is_bad && !taint) taint.emplace(*program_);
+      const bool is_right = !taint || taint->is_right(report.instruction);
       if (is_right && report.measure >= 0) {
         policy_->observe_measure(report.measure, status[report.position]);
       }
-      if (is_bad) trust->spoil_users_of(report.instruction);
+      if (is_bad) taint->taint_users_of(report.instruction);
     }
-    if (trust) std::erase_if(plans_, [&](const Plan& other) { return &other == &plan; });
-    return !trust && !is_probe;
+    if (taint) std::erase_if(plans_, [&](const Plan& other) { return &other == &plan; });
+    return !taint && !is_probe;
   }
 
   std::shared_ptr<Client> client_;

@@ -20,7 +20,7 @@ Plan::Plan(std::shared_ptr<Client> client, std::shared_ptr<const Program> progra
     if (instruction.prim != Prim::Input) continue;
     const DeviceArray* array = DeviceArray::find(*arguments.inputs[instruction.bits], *client_,
                                                  instruction.dtype, sizes.shape_of(id));
-    if (array != nullptr && std::ranges::equal(capacities_of(padding_.extents[id]),
+    if (array != nullptr && std::ranges::equal(capacities_of(padding_.padded_dims[id]),
                                                array->capacities(), std::less_equal<>())) {
       options.input_shapes[id] = array->capacities();
     }
@@ -75,14 +75,14 @@ void Plan::append_tables(const Arguments& arguments, std::vector<BufferHandle>& 
 
 std::shared_ptr<DeviceCopy> Plan::wrap(BufferHandle buffer, int instruction,
                                        const std::shared_ptr<TrueSizes>& sizes) const {
-  const Extents& extents = padding_.extents[instruction];
+  const PaddedShape& padded_dims = padding_.padded_dims[instruction];
   std::function<Lengths()> true_shape;
-  if (std::ranges::any_of(extents, &Extent::is_padded)) {
+  if (std::ranges::any_of(padded_dims, &PaddedDim::is_padded)) {
     true_shape = [sizes, instruction] { return sizes->shape_of(instruction); };
   }
   return std::make_shared<DeviceArray>(client_, std::move(buffer),
                                        program_->instructions[instruction].dtype,
-                                       capacities_of(extents), std::move(true_shape));
+                                       capacities_of(padded_dims), std::move(true_shape));
 }
 
 Plan::Result Plan::run(const Arguments& arguments) {

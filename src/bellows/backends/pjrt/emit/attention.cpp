@@ -16,26 +16,26 @@ constexpr int kBias = kScale + 1;
 enum OperandDim : uint8_t { kBatch, kPosition, kHead, kDepth };
 enum ScoreDim : uint8_t { kScoreBatch, kScoreHead, kScoreQuery, kScoreKey };
 
-bool has(const Step& step, AttentionFlag flag) { return (step.attr(0) & flag) != 0; }
-int dropout_operand(const Step& step) { return kBias + (has(step, kHasBias) ? 1 : 0); }
-int offsets_operand(const Step& step) {
-  return dropout_operand(step) + (has(step, kHasDropout) ? 2 : 0);
+bool has(const OpContext& op, AttentionFlag flag) { return (op.attr(0) & flag) != 0; }
+int dropout_operand(const OpContext& op) { return kBias + (has(op, kHasBias) ? 1 : 0); }
+int offsets_operand(const OpContext& op) {
+  return dropout_operand(op) + (has(op, kHasDropout) ? 2 : 0);
 }
 
 // The sequence that holds each of these positions among the queries or the keys, or -1.
-Tensor sequence_of(const Step& step, AttentionOperand side, const Tensor& positions) {
-  Function& function = step.function;
-  const Padded& offsets = step.operand(offsets_operand(step) + (side == kKey ? 1 : 0));
+Tensor sequence_of(const OpContext& op, AttentionOperand side, const Tensor& positions) {
+  Function& function = op.function;
+  const Padded& offsets = op.operand(offsets_operand(op) + (side == kKey ? 1 : 0));
   const Tensor starts =
-      step.sizes.mask(offsets.tensor, offsets.extents, function.integer(kUnbounded));
+      op.sizes.mask(offsets.tensor, offsets.padded_dims, function.integer(kUnbounded));
   const int rank = positions.rank();
   Lengths pairs = positions.shape;
   pairs.push_back(starts.shape[0]);
   const Tensor each_start = broadcast(starts, pairs, {rank});
   const Tensor has_started = each_start <= broadcast(positions, pairs, dim_range(0, rank));
   const Tensor next = reduce(convert(has_started, DType::I64), Combiner::Sum, {rank});
-  Tensor is_inside = next < step.sizes.length(offsets.extents[0]);
-  is_inside = both(is_inside, positions < step.sizes.length(step.operand(side).extents[kPosition]));
+  Tensor is_inside = next < op.sizes.length(offsets.padded_dims[0]);
+  is_inside = both(is_inside, positions < op.sizes.length(op.operand(side).padded_dims[kPosition]));
   return select(is_inside, next, function.integer(0)) - function.integer(1);
 }
 
@@ -50,26 +50,26 @@ struct KeyRanges {
   Tensor end_of_keys() const { return reduce(end, Combiner::Max, {1}); }
 };
 
-KeyRanges find_key_ranges(const Step& step) {
-  Function& function = step.function;
-  const Tensor& query_offsets = step.tensor(offsets_operand(step));
-  const Tensor& key_offsets = step.tensor(offsets_operand(step) + 1);
-  const Extent queries = step.operand(kQuery).extents[kPosition];
+KeyRanges find_key_ranges(const OpContext& op) {
+  Function& function = op.function;
+  const Tensor& query_offsets = op.tensor(offsets_operand(op));
+  const Tensor& key_offsets = op.tensor(offsets_operand(op) + 1);
+  const PaddedDim queries = op.operand(kQuery).padded_dims[kPosition];
   const int64_t block =
-      has_key_window(step.instruction) ? kQueryBlock : std::max<int64_t>(queries.capacity, 1);
+      has_key_window(op.instruction) ? kQueryBlock : std::max<int64_t>(queries.capacity, 1);
   const Lengths shape{(queries.capacity + block - 1) / block, block};
   const Tensor positions = reshape(function.iota({element_count(shape)}), shape);
   const Tensor zero = function.integer(0);
   const Tensor one = function.integer(1);
-  const Tensor sequence = sequence_of(step, kQuery, positions);
+  const Tensor sequence = sequence_of(op, kQuery, positions);
   const Tensor is_inside = zero <= sequence;
 
   const Tensor begin = gather(key_offsets, {0}, {sequence});
   Tensor end = gather(key_offsets, {0}, {sequence + one});
-  if (has(step, kCausal)) {
+  if (has(op, kCausal)) {
     end = minimum(end, begin + (positions - gather(query_offsets, {0}, {sequence})) + one);
   }
-  const Tensor keys = step.sizes.length(step.operand(kKey).extents[kPosition]);
+  const Tensor keys = op.sizes.length(op.operand(kKey).padded_dims[kPosition]);
   return {select(is_inside, maximum(begin, zero), keys),
           select(is_inside, minimum(end, keys), zero)};
 }
@@ -91,71 +91,71 @@ Tensor draw_uniform(const Tensor& seed, const Tensor& positions) {
 
 class AttentionWriter {
  public:
-  AttentionWriter(const Step& step, int64_t key_window)
-      : step_(step), function_(step.function), zero_(step.zero()) {
-    const Extents& query = step.operand(kQuery).extents;
-    const Extents& key = step.operand(kKey).extents;
-    query_extents_ = query;
-    key_extents_ = {query[kBatch], key[kPosition], query[kHead], query[kDepth]};
-    value_extents_ = key_extents_;
-    value_extents_[kDepth] = step.operand(kValue).extents[kDepth];
-    if (has(step, kHasOffsets)) {
+  AttentionWriter(const OpContext& op, int64_t key_window)
+      : op_(op), function_(op.function), zero_(op.zero()) {
+    const PaddedShape& query = op.operand(kQuery).padded_dims;
+    const PaddedShape& key = op.operand(kKey).padded_dims;
+    query_dims_ = query;
+    key_dims_ = {query[kBatch], key[kPosition], query[kHead], query[kDepth]};
+    value_dims_ = key_dims_;
+    value_dims_[kDepth] = op.operand(kValue).padded_dims[kDepth];
+    if (has(op, kHasOffsets)) {
       lay_out_blocks(key_window);
     } else {
       lay_out_batch();
     }
-    query_ = by_query(kQuery, query_extents_);
-    key_ = by_key(kKey, key_extents_);
-    value_ = by_key(kValue, value_extents_);
+    query_ = by_query(kQuery, query_dims_);
+    key_ = by_key(kKey, key_dims_);
+    value_ = by_key(kValue, value_dims_);
     weights_ = within_sequences(softmax(scores()));
   }
 
   Tensor result() {
     const Tensor finite_part = join_queries(over_keys(dropped(weights_), value_));
     if (!windows_) return finite_part;
-    return finite_part + own_specials(kValue, value_extents_, kKey);
+    return finite_part + own_specials(kValue, value_dims_, kKey);
   }
 
   Tensor gradient(int operand) {
-    Extents extents = query_extents_;
-    extents[kDepth] = value_extents_[kDepth];
-    const int last = count_of(step_.operands) - 1;
-    const Tensor incoming = by_query(last, extents);
+    PaddedShape padded_dims = query_dims_;
+    padded_dims[kDepth] = value_dims_[kDepth];
+    const int last = count_of(op_.operands) - 1;
+    const Tensor incoming = by_query(last, padded_dims);
     if (operand == kValue) {
       const Tensor finite_part = join_keys(over_queries(dropped(weights_), incoming));
-      return windows_ ? finite_part + own_specials(last, extents, kQuery) : finite_part;
+      return windows_ ? finite_part + own_specials(last, padded_dims, kQuery) : finite_part;
     }
 
     const Tensor of_weights = within_sequences(dropped(over_depth(incoming, value_)));
     const Tensor mean = along_keys(weights_ * of_weights, Combiner::Sum);
     const Tensor of_scores = within_sequences(weights_ * (of_weights - mean));
-    if (operand == kBias) return resize(of_scores, step_.shape);
-    const Tensor& scale = step_.tensor(kScale);
+    if (operand == kBias) return resize(of_scores, op_.shape);
+    const Tensor& scale = op_.tensor(kScale);
     const Tensor finite_part = operand == kQuery
                                    ? join_queries(over_keys(of_scores, key_) * scale)
                                    : join_keys(over_queries(of_scores, query_) * scale);
     if (!windows_) return finite_part;
     // An infinite query or key has a score whose gradient is 0 or NaN.
-    return finite_part + zero_ * (operand == kQuery ? own_specials(kKey, key_extents_, kKey)
-                                                    : own_specials(kQuery, query_extents_, kQuery));
+    return finite_part + zero_ * (operand == kQuery ? own_specials(kKey, key_dims_, kKey)
+                                                    : own_specials(kQuery, query_dims_, kQuery));
   }
 
  private:
   void lay_out_batch() {
-    shape_ = capacities_of(score_extents());
+    shape_ = capacities_of(score_dims());
     query_positions_ = function_.iota(shape_, kScoreQuery);
     key_positions_ = function_.iota(shape_, kScoreKey);
-    is_visible_ = step_.sizes.within(query_extents_[kPosition], shape_, kScoreQuery);
-    is_visible_ = both(is_visible_, step_.sizes.within(key_extents_[kPosition], shape_, kScoreKey));
-    if (has(step_, kCausal)) is_visible_ = both(is_visible_, key_positions_ <= query_positions_);
+    is_visible_ = op_.sizes.within(query_dims_[kPosition], shape_, kScoreQuery);
+    is_visible_ = both(is_visible_, op_.sizes.within(key_dims_[kPosition], shape_, kScoreKey));
+    if (has(op_, kCausal)) is_visible_ = both(is_visible_, key_positions_ <= query_positions_);
   }
 
   void lay_out_blocks(int64_t key_window) {
-    const KeyRanges ranges = find_key_ranges(step_);
+    const KeyRanges ranges = find_key_ranges(op_);
     const Lengths& blocks = ranges.begin.shape;
-    const bool is_windowed = has_key_window(step_.instruction);
-    const Lengths windows{blocks[0], is_windowed ? key_window : key_extents_[kPosition].capacity};
-    shape_ = {blocks[0], query_extents_[kHead].capacity, blocks[1], windows[1]};
+    const bool is_windowed = has_key_window(op_.instruction);
+    const Lengths windows{blocks[0], is_windowed ? key_window : key_dims_[kPosition].capacity};
+    shape_ = {blocks[0], query_dims_[kHead].capacity, blocks[1], windows[1]};
 
     const Tensor first_key = broadcast(ranges.first_key(), windows, {0});
     windows_ = function_.iota(windows, 1);
@@ -173,25 +173,24 @@ class AttentionWriter {
     is_visible_ = both(is_visible_, key_positions_ < per_query(ranges.end));
   }
 
-  Extents score_extents() const {
-    return {query_extents_[kBatch], query_extents_[kHead], query_extents_[kPosition],
-            key_extents_[kPosition]};
+  PaddedShape score_dims() const {
+    return {query_dims_[kBatch], query_dims_[kHead], query_dims_[kPosition], key_dims_[kPosition]};
   }
 
   Tensor only(const Tensor& is_used, const Tensor& x) const {
     return select(broadcast(is_used, x.shape, {kBatch, kPosition}), x, zero_);
   }
 
-  Tensor by_query(int operand, const Extents& extents) const {
-    Tensor x = step_.zero_padded(operand, extents);
+  Tensor by_query(int operand, const PaddedShape& padded_dims) const {
+    Tensor x = op_.zero_padded(operand, padded_dims);
     if (!windows_) return x;
     const Lengths blocks{shape_[kScoreBatch], shape_[kScoreQuery], x.shape[kHead], x.shape[kDepth]};
     const Tensor whole = resize(x, {1, blocks[0] * blocks[1], blocks[2], blocks[3]});
     return only(is_query_used_, reshape(whole, blocks));
   }
 
-  Tensor by_key(int operand, const Extents& extents) const {
-    Tensor x = step_.zero_padded(operand, extents);
+  Tensor by_key(int operand, const PaddedShape& padded_dims) const {
+    Tensor x = op_.zero_padded(operand, padded_dims);
     if (!windows_) return x;
     return only(is_key_used_, gather(without_batch(x), {0}, {windows_}));
   }
@@ -214,36 +213,36 @@ class AttentionWriter {
 
   // In the result's shape: the sum of the infinities and NaNs that an operand has in each sequence.
   // The operand has a row for each query or for each key, as `side` says, and the result the other.
-  Tensor own_specials(int operand, const Extents& extents, AttentionOperand side) const {
-    const Tensor x = without_batch(step_.zero_padded(operand, extents));
-    const Tensor sources = sequence_of(step_, side, function_.iota({x.shape[0]}));
+  Tensor own_specials(int operand, const PaddedShape& padded_dims, AttentionOperand side) const {
+    const Tensor x = without_batch(op_.zero_padded(operand, padded_dims));
+    const Tensor sources = sequence_of(op_, side, function_.iota({x.shape[0]}));
     const Tensor targets =
-        sequence_of(step_, side == kKey ? kQuery : kKey, function_.iota({step_.shape[kPosition]}));
-    const Lengths table{step_.tensor(offsets_operand(step_)).shape[0], x.shape[1], x.shape[2]};
+        sequence_of(op_, side == kKey ? kQuery : kKey, function_.iota({op_.shape[kPosition]}));
+    const Lengths table{op_.tensor(offsets_operand(op_)).shape[0], x.shape[1], x.shape[2]};
     const Tensor sums = scatter(broadcast(zero_, table), select(is_finite(x), zero_, x), {0},
                                 {sources}, Combiner::Sum);
     const Tensor own = gather(sums, {0}, {targets});
     const Tensor is_inside = broadcast(function_.integer(0) <= targets, own.shape, {0});
     const Lengths batched{1, own.shape[0], own.shape[1], own.shape[2]};
-    return resize(reshape(select(is_inside, own, zero_), batched), step_.shape);
+    return resize(reshape(select(is_inside, own, zero_), batched), op_.shape);
   }
 
   Tensor join_queries(Tensor x) const {
     if (windows_) {
       x = reshape(x, {1, x.shape[kBatch] * x.shape[kPosition], x.shape[kHead], x.shape[kDepth]});
     }
-    return resize(x, step_.shape);
+    return resize(x, op_.shape);
   }
 
   // Windows overlap, so a key's gradient is a sum over them.
   Tensor join_keys(Tensor x) const {
     if (windows_) {
-      const Lengths rows{key_extents_[kPosition].capacity, x.shape[kHead], x.shape[kDepth]};
+      const Lengths rows{key_dims_[kPosition].capacity, x.shape[kHead], x.shape[kDepth]};
       const Tensor targets = select(is_key_used_, windows_, function_.integer(-1));
       x = scatter(broadcast(zero_, rows), x, {0}, {targets}, Combiner::Sum);
       x = reshape(x, {1, rows[0], rows[1], rows[2]});
     }
-    return resize(x, step_.shape);
+    return resize(x, op_.shape);
   }
 
   static Tensor heads_first(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
@@ -268,8 +267,8 @@ class AttentionWriter {
   Tensor lowest() const { return function_.constant(lowest_bits(DType::F32), DType::F32); }
 
   Tensor scores() const {
-    Tensor scores = over_depth(query_, key_) * step_.tensor(kScale);
-    if (has(step_, kHasBias)) scores = scores + resize(step_.tensor(kBias), shape_);
+    Tensor scores = over_depth(query_, key_) * op_.tensor(kScale);
+    if (has(op_, kHasBias)) scores = scores + resize(op_.tensor(kBias), shape_);
     return is_visible_ ? select(is_visible_, scores, lowest()) : scores;
   }
 
@@ -286,24 +285,24 @@ class AttentionWriter {
   }
 
   Tensor dropped(const Tensor& x) const {
-    if (!has(step_, kHasDropout)) return x;
-    const Tensor& rate = step_.tensor(dropout_operand(step_));
-    const Extents extents = score_extents();
+    if (!has(op_, kHasDropout)) return x;
+    const Tensor& rate = op_.tensor(dropout_operand(op_));
+    const PaddedShape padded_dims = score_dims();
     Tensor position = windows_ ? function_.integer(0) : function_.iota(shape_, kScoreBatch);
     const Tensor inner[] = {function_.iota(shape_, kScoreHead), query_positions_, key_positions_};
     for (int dim = kScoreHead; dim <= kScoreKey; ++dim) {
-      position = position * step_.sizes.length(extents[dim]) + inner[dim - 1];
+      position = position * op_.sizes.length(padded_dims[dim]) + inner[dim - 1];
     }
-    const Tensor is_kept = rate <= draw_uniform(step_.tensor(dropout_operand(step_) + 1), position);
+    const Tensor is_kept = rate <= draw_uniform(op_.tensor(dropout_operand(op_) + 1), position);
     return select(is_kept, x / (function_.number(1, DType::F32) - rate), zero_);
   }
 
-  const Step& step_;
+  const OpContext& op_;
   Function& function_;
   Tensor zero_;
-  Extents query_extents_;
-  Extents key_extents_;
-  Extents value_extents_;
+  PaddedShape query_dims_;
+  PaddedShape key_dims_;
+  PaddedShape value_dims_;
 
   // The shape of the scores, and three tensors in it. A null `is_visible_` hides nothing.
   Lengths shape_;
@@ -324,16 +323,16 @@ class AttentionWriter {
 
 }  // namespace
 
-Tensor emit_attention(const Step& step, int64_t key_window) {
-  AttentionWriter writer(step, key_window);
-  return step.instruction.prim == Prim::Attention ? writer.result() : writer.gradient(step.attr(1));
+Tensor emit_attention(const OpContext& op, int64_t key_window) {
+  AttentionWriter writer(op, key_window);
+  return op.instruction.prim == Prim::Attention ? writer.result() : writer.gradient(op.attr(1));
 }
 
-Tensor emit_key_span(const Step& step) {
-  const KeyRanges ranges = find_key_ranges(step);
+Tensor emit_key_span(const OpContext& op) {
+  const KeyRanges ranges = find_key_ranges(op);
   const Tensor first_key = ranges.first_key();
   const Tensor longest = reduce(ranges.end_of_keys() - first_key, Combiner::Max, {0});
-  return maximum(longest, step.function.integer(0));
+  return maximum(longest, op.function.integer(0));
 }
 
 }  // namespace bellows::pjrt

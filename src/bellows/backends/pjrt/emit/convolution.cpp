@@ -8,8 +8,8 @@ namespace bellows::pjrt {
 namespace {
 
 struct Geometry {
-  explicit Geometry(const Step& step) : spatial(step.instruction.rank() - 2), groups(step.attr(0)) {
-    const ArrayRef<int> attrs = step.instruction.attrs;
+  explicit Geometry(const OpContext& op) : spatial(op.instruction.rank() - 2), groups(op.attr(0)) {
+    const ArrayRef<int> attrs = op.instruction.attrs;
     strides.assign(attrs.begin() + 1, attrs.begin() + 1 + spatial);
     padding.assign(attrs.begin() + 1 + spatial, attrs.end() - spatial);
     dilations.assign(attrs.end() - spatial, attrs.end());
@@ -86,41 +86,42 @@ bool fits_groups(int groups, const Lengths& input, const Lengths& weight, const 
                          weight.front() == result.back());
 }
 
-Extents with_ends(Extents extents, Extent first, Extent last) {
-  extents.front() = first;
-  extents.back() = last;
-  return extents;
+PaddedShape with_ends(PaddedShape padded_dims, PaddedDim first, PaddedDim last) {
+  padded_dims.front() = first;
+  padded_dims.back() = last;
+  return padded_dims;
 }
 
 }  // namespace
 
-Tensor emit_convolution(const Step& step) {
-  const Geometry geometry(step);
-  if (!fits_groups(geometry.groups, step.tensor(0).shape, step.tensor(1).shape, step.shape)) {
-    return broadcast(step.zero(), step.shape);
+Tensor emit_convolution(const OpContext& op) {
+  const Geometry geometry(op);
+  if (!fits_groups(geometry.groups, op.tensor(0).shape, op.tensor(1).shape, op.shape)) {
+    return broadcast(op.zero(), op.shape);
   }
-  const Extents& input = step.operand(0).extents;
-  const Extents& weight = step.operand(1).extents;
-  const Extent summed = geometry.groups > 1 ? weight.back() : tighter(input.back(), weight.back());
-  const Extent channels = geometry.groups > 1 ? input.back() : summed;
-  const Tensor x = step.zero_padded(0, with_ends(input, step.extents.front(), channels));
-  const Tensor w = step.zero_padded(1, with_ends(weight, step.extents.back(), summed));
+  const PaddedShape& input = op.operand(0).padded_dims;
+  const PaddedShape& weight = op.operand(1).padded_dims;
+  const PaddedDim summed =
+      geometry.groups > 1 ? weight.back() : tighter(input.back(), weight.back());
+  const PaddedDim channels = geometry.groups > 1 ? input.back() : summed;
+  const Tensor x = op.zero_padded(0, with_ends(input, op.padded_dims.front(), channels));
+  const Tensor w = op.zero_padded(1, with_ends(weight, op.padded_dims.back(), summed));
   const Window window{geometry.strides, geometry.padding, Lengths(geometry.spatial, 1),
                       geometry.dilations};
-  return convolve(x, w, window, {"bf", "oi", "bf"}, geometry.groups, 1, step.shape);
+  return convolve(x, w, window, {"bf", "oi", "bf"}, geometry.groups, 1, op.shape);
 }
 
-Tensor emit_convolution_input_gradient(const Step& step) {
-  const Geometry geometry(step);
-  if (!fits_groups(geometry.groups, step.shape, step.tensor(1).shape, step.tensor(0).shape)) {
-    return broadcast(step.zero(), step.shape);
+Tensor emit_convolution_input_gradient(const OpContext& op) {
+  const Geometry geometry(op);
+  if (!fits_groups(geometry.groups, op.shape, op.tensor(1).shape, op.tensor(0).shape)) {
+    return broadcast(op.zero(), op.shape);
   }
-  const Extents& gradient = step.operand(0).extents;
-  const Extents& weight = step.operand(1).extents;
-  const Extent summed = tighter(gradient.back(), weight.front());
-  const Extent channels = geometry.groups > 1 ? weight.back() : step.extents.back();
-  const Tensor g = step.zero_padded(0, with_ends(gradient, step.extents.front(), summed));
-  const Tensor w = step.zero_padded(1, with_ends(weight, summed, channels));
+  const PaddedShape& gradient = op.operand(0).padded_dims;
+  const PaddedShape& weight = op.operand(1).padded_dims;
+  const PaddedDim summed = tighter(gradient.back(), weight.front());
+  const PaddedDim channels = geometry.groups > 1 ? weight.back() : op.padded_dims.back();
+  const Tensor g = op.zero_padded(0, with_ends(gradient, op.padded_dims.front(), summed));
+  const Tensor w = op.zero_padded(1, with_ends(weight, summed, channels));
   Window window{Lengths(geometry.spatial, 1), {}, geometry.strides, geometry.dilations};
   for (int i = 0; i < geometry.spatial; ++i) {
     window.low_padding.push_back((w.shape[i + 1] - 1) * geometry.dilations[i] -
@@ -128,24 +129,24 @@ Tensor emit_convolution_input_gradient(const Step& step) {
   }
   const Tensor flipped =
       reverse(move_groups_last(w, geometry.groups), dim_range(1, geometry.spatial + 1));
-  return convolve(g, flipped, window, {"bf", "io", "bf"}, geometry.groups, 1, step.shape);
+  return convolve(g, flipped, window, {"bf", "io", "bf"}, geometry.groups, 1, op.shape);
 }
 
 // The gradient is the window that slides over the input, and the batch is what is summed.
-Tensor emit_convolution_weight_gradient(const Step& step) {
-  const Geometry geometry(step);
-  if (!fits_groups(geometry.groups, step.tensor(1).shape, step.shape, step.tensor(0).shape)) {
-    return broadcast(step.zero(), step.shape);
+Tensor emit_convolution_weight_gradient(const OpContext& op) {
+  const Geometry geometry(op);
+  if (!fits_groups(geometry.groups, op.tensor(1).shape, op.shape, op.tensor(0).shape)) {
+    return broadcast(op.zero(), op.shape);
   }
-  const Extents& gradient = step.operand(0).extents;
-  const Extents& input = step.operand(1).extents;
-  const Extent batch = tighter(gradient.front(), input.front());
-  const Extent channels = geometry.groups > 1 ? input.back() : step.extents.back();
-  const Tensor g = step.zero_padded(0, with_ends(gradient, batch, step.extents.front()));
-  const Tensor x = step.zero_padded(1, with_ends(input, batch, channels));
+  const PaddedShape& gradient = op.operand(0).padded_dims;
+  const PaddedShape& input = op.operand(1).padded_dims;
+  const PaddedDim batch = tighter(gradient.front(), input.front());
+  const PaddedDim channels = geometry.groups > 1 ? input.back() : op.padded_dims.back();
+  const Tensor g = op.zero_padded(0, with_ends(gradient, batch, op.padded_dims.front()));
+  const Tensor x = op.zero_padded(1, with_ends(input, batch, channels));
   const Window window{geometry.dilations, geometry.padding, Lengths(geometry.spatial, 1),
                       geometry.strides};
-  return convolve(x, g, window, {"fb", "io", "fb"}, 1, geometry.groups, step.shape);
+  return convolve(x, g, window, {"fb", "io", "fb"}, 1, geometry.groups, op.shape);
 }
 
 }  // namespace bellows::pjrt

@@ -72,12 +72,12 @@ std::string_view operation_of(Prim prim) {
 
 }  // namespace
 
-Tensor emit_elementwise(const Step& step) {
+Tensor emit_elementwise(const OpContext& op) {
   SmallVector<Tensor> x;
-  for (const Padded* operand : step.operands)
-    x.push_back(resize(operand->tensor, operand->extents.empty() ? Lengths() : step.shape));
-  const DType dtype = step.instruction.dtype;
-  Prim prim = step.instruction.prim;
+  for (const Padded* operand : op.operands)
+    x.push_back(resize(operand->tensor, operand->padded_dims.empty() ? Lengths() : op.shape));
+  const DType dtype = op.instruction.dtype;
+  Prim prim = op.instruction.prim;
   if (prim == Prim::ShiftRight && !is_signed(dtype)) prim = Prim::ShiftRightLogical;
   if (prim == Prim::Abs && !is_signed(dtype)) return x[0];
   switch (prim) {
@@ -88,7 +88,7 @@ Tensor emit_elementwise(const Step& step) {
     case Prim::Trunc:
       return truncate(x[0]);
     case Prim::Erf:
-      return step.function.add("chlo.erf", x, "", dtype, step.shape);
+      return op.function.add("chlo.erf", x, "", dtype, op.shape);
     case Prim::Eq:
       return compare("EQ", x[0], x[1]);
     case Prim::Ne:

@@ -220,9 +220,9 @@ Tensor reshape(const Tensor& x, ArrayRef<int64_t> shape) {
   return shape.equals(x.shape) ? x : x.function->add("stablehlo.reshape", {x}, "", x.dtype, shape);
 }
 
-Tensor slice(const Tensor& x, int dim, int64_t start, int64_t length, int64_t step) {
+Tensor slice(const Tensor& x, int dim, int64_t start, int64_t length, int64_t op) {
   return slice_all(x, with_length(Lengths(x.rank(), 0), dim, start),
-                   with_length(x.shape, dim, length), with_length(Lengths(x.rank(), 1), dim, step));
+                   with_length(x.shape, dim, length), with_length(Lengths(x.rank(), 1), dim, op));
 }
 
 Tensor reverse(const Tensor& x, ArrayRef<int> dims) {

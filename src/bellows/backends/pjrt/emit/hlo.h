@@ -110,7 +110,7 @@ Tensor both(const Tensor& a, const Tensor& b);
 Tensor broadcast(const Tensor& x, ArrayRef<int64_t> shape, ArrayRef<int> dims = {});
 Tensor transpose(const Tensor& x, ArrayRef<int> order);
 Tensor reshape(const Tensor& x, ArrayRef<int64_t> shape);
-Tensor slice(const Tensor& x, int dim, int64_t start, int64_t length, int64_t step = 1);
+Tensor slice(const Tensor& x, int dim, int64_t start, int64_t length, int64_t op = 1);
 Tensor reverse(const Tensor& x, ArrayRef<int> dims);
 Tensor concatenate(ArrayRef<Tensor> parts, int dim);
 

@@ -18,7 +18,7 @@ struct Addressing {
 // A dimension that neither an index nor the source depends on repeats an address.
 enum class Repeats : uint8_t { Drop, Keep };
 
-Addressing address(const Step& step, ArrayRef<int> follows, ArrayRef<const Padded*> indices,
+Addressing address(const OpContext& op, ArrayRef<int> follows, ArrayRef<const Padded*> indices,
                    const Lengths& shape, Repeats repeats) {
   Addressing result;
   for (int dim = 0; dim < count_of(shape); ++dim) {
@@ -40,7 +40,7 @@ Addressing address(const Step& step, ArrayRef<int> follows, ArrayRef<const Padde
       indices = indices.drop_front();
     } else if (found != result.index_dims.end()) {
       const auto position = static_cast<int>(found - result.index_dims.begin());
-      result.indices.push_back(step.function.iota(result.index_shape, position));
+      result.indices.push_back(op.function.iota(result.index_shape, position));
     } else {
       result.window_dims.push_back(follows[dim]);
       continue;
@@ -71,63 +71,62 @@ Tensor is_last_write(const Addressing& addressing, const Tensor& base) {
 
 }  // namespace
 
-Tensor emit_gather(const Step& step) {
-  const Dims& follows = step.instruction.attrs;
-  const auto indices = ArrayRef<const Padded*>(step.operands).drop_front();
-  const Addressing addressing = address(step, follows, indices, step.shape, Repeats::Drop);
-  Lengths source_shape = step.tensor(0).shape;
+Tensor emit_gather(const OpContext& op) {
+  const Dims& follows = op.instruction.attrs;
+  const auto indices = ArrayRef<const Padded*>(op.operands).drop_front();
+  const Addressing addressing = address(op, follows, indices, op.shape, Repeats::Drop);
+  Lengths source_shape = op.tensor(0).shape;
   for (int dim = 0; dim < count_of(follows); ++dim) {
     if (std::ranges::count(addressing.indexed, dim) == 0) {
-      source_shape[dim] = step.shape[follows[dim]];
+      source_shape[dim] = op.shape[follows[dim]];
     }
   }
-  Tensor result = resize(step.tensor(0), source_shape);
+  Tensor result = resize(op.tensor(0), source_shape);
   if (!addressing.indexed.empty()) result = gather(result, addressing.indexed, addressing.indices);
-  return broadcast(result, step.shape, index_then_window_dims(addressing));
+  return broadcast(result, op.shape, index_then_window_dims(addressing));
 }
 
-Tensor emit_scatter(const Step& step) {
-  const int rank = step.instruction.rank();
-  const auto follows = ArrayRef<int>(step.instruction.attrs).take_front(rank);
-  const auto combiner = static_cast<Combiner>(step.attr(rank));
-  const bool is_unique = step.attr(rank + 1) != 0;
-  const Extents& extents = step.operand(1).extents;
-  if (step.tensor(1).is_empty()) return step.tensor(0);
+Tensor emit_scatter(const OpContext& op) {
+  const int rank = op.instruction.rank();
+  const auto follows = ArrayRef<int>(op.instruction.attrs).take_front(rank);
+  const auto combiner = static_cast<Combiner>(op.attr(rank));
+  const bool is_unique = op.attr(rank + 1) != 0;
+  const PaddedShape& padded_dims = op.operand(1).padded_dims;
+  if (op.tensor(1).is_empty()) return op.tensor(0);
 
-  Lengths shape = step.tensor(1).shape;
+  Lengths shape = op.tensor(1).shape;
   for (int dim = 0; dim < rank; ++dim) {
-    if (follows[dim] >= 0) shape[follows[dim]] = std::min(shape[follows[dim]], step.shape[dim]);
+    if (follows[dim] >= 0) shape[follows[dim]] = std::min(shape[follows[dim]], op.shape[dim]);
   }
-  const auto indices = ArrayRef<const Padded*>(step.operands).drop_front(2);
-  Addressing addressing = address(step, follows, indices, shape, Repeats::Keep);
-  Tensor base = step.tensor(0);
+  const auto indices = ArrayRef<const Padded*>(op.operands).drop_front(2);
+  Addressing addressing = address(op, follows, indices, shape, Repeats::Keep);
+  Tensor base = op.tensor(0);
   if (addressing.indexed.empty()) {
-    Lengths with_unit = step.shape;
+    Lengths with_unit = op.shape;
     with_unit.insert(with_unit.begin(), 1);
     base = reshape(base, with_unit);
     addressing.indexed = {0};
-    addressing.indices = {broadcast(step.function.integer(0), addressing.index_shape)};
+    addressing.indices = {broadcast(op.function.integer(0), addressing.index_shape)};
   }
 
   const auto keep_only = [&](const Tensor& is_kept) {
     if (!is_kept) return;
-    addressing.indices[0] = select(is_kept, addressing.indices[0], step.function.integer(-1));
+    addressing.indices[0] = select(is_kept, addressing.indices[0], op.function.integer(-1));
   };
   for (int i = 0; i < count_of(addressing.index_dims); ++i) {
-    keep_only(step.sizes.within(extents[addressing.index_dims[i]], addressing.index_shape, i));
+    keep_only(op.sizes.within(padded_dims[addressing.index_dims[i]], addressing.index_shape, i));
   }
   if (combiner == Combiner::Replace && !is_unique) keep_only(is_last_write(addressing, base));
-  const Tensor update =
-      transpose(resize(step.tensor(1), shape), index_then_window_dims(addressing));
+  const Tensor update = transpose(resize(op.tensor(1), shape), index_then_window_dims(addressing));
   Tensor result =
-      reshape(scatter(base, update, addressing.indexed, addressing.indices, combiner), step.shape);
+      reshape(scatter(base, update, addressing.indexed, addressing.indices, combiner), op.shape);
 
   // A window may be shorter than the base, and then its padding has landed on true elements.
   for (int dim = 0; dim < rank; ++dim) {
     if (std::ranges::count(addressing.window_dims, follows[dim]) == 0) continue;
-    const Extent window = extents[follows[dim]];
-    if (window.is_padded() && window.term != step.extents[dim].term) {
-      result = select(step.sizes.within(window, step.shape, dim), result, step.tensor(0));
+    const PaddedDim window = padded_dims[follows[dim]];
+    if (window.is_padded() && window.term != op.padded_dims[dim].term) {
+      result = select(op.sizes.within(window, op.shape, dim), result, op.tensor(0));
     }
   }
   return result;

@@ -20,22 +20,22 @@ Tensor from_bits(const Tensor& bits, DType dtype) {
   return reinterpret(is_narrow_float(dtype) ? convert(bits, DType::I16) : bits, dtype);
 }
 
-SmallVector<bool, 6> uniform_dims(const Step& step) {
-  const Instruction& instruction = step.instruction;
+SmallVector<bool, 6> uniform_dims(const OpContext& op) {
+  const Instruction& instruction = op.instruction;
   SmallVector<bool, 6> is_uniform(instruction.rank(), false);
   if (is_elementwise(instruction.prim)) {
     for (int dim = 0; dim < instruction.rank(); ++dim) {
-      is_uniform[dim] = std::ranges::all_of(step.operands, [&](const Padded* operand) {
-        return operand->extents.empty() || operand->is_uniform[dim];
+      is_uniform[dim] = std::ranges::all_of(op.operands, [&](const Padded* operand) {
+        return operand->padded_dims.empty() || operand->is_uniform[dim];
       });
     }
   } else if (is_view(instruction.prim) || instruction.prim == Prim::Check) {
-    const auto sources = dim_sources(instruction.prim, instruction.attrs, instruction.rank(),
-                                     {step.tensor(0).rank()});
+    const auto sources =
+        dim_sources(instruction.prim, instruction.attrs, instruction.rank(), {op.tensor(0).rank()});
     for (int dim = 0; dim < instruction.rank(); ++dim) {
       is_uniform[dim] = sources[dim].operand < 0
                             ? instruction.prim == Prim::Broadcast || sources[dim].is_unit
-                            : step.operand(0).is_uniform[sources[dim].dim];
+                            : op.operand(0).is_uniform[sources[dim].dim];
     }
   }
   return is_uniform;
@@ -108,43 +108,42 @@ class ModuleWriter {
     return from_bits(table_entry(integers_, position), instruction.dtype);
   }
 
-  Tensor input(int id, const Step& step) {
+  Tensor input(int id, const OpContext& op) {
     const auto given = options_.input_shapes.find(id);
-    const Lengths& shape = given == options_.input_shapes.end() ? step.shape : given->second;
+    const Lengths& shape = given == options_.input_shapes.end() ? op.shape : given->second;
     arguments_.push_back(
-        {&function_, text("%input", arguments_.size()), step.instruction.dtype, shape});
+        {&function_, text("%input", arguments_.size()), op.instruction.dtype, shape});
     module_.inputs.push_back({id, shape});
-    return resize(arguments_.back(), step.shape);
+    return resize(arguments_.back(), op.shape);
   }
 
   void add_instruction(int id) {
     const Instruction& instruction = program_.instructions[id];
-    const Extents& extents = padding_.extents[id];
-    Step step{function_, sizes_, instruction, {}, extents, capacities_of(extents)};
-    for (const int operand : instruction.operands) step.operands.push_back(&values_[operand]);
-    if (instruction.prim == Prim::Check) report_check(id, step);
+    const PaddedShape& padded_dims = padding_.padded_dims[id];
+    OpContext op{function_, sizes_, instruction, {}, padded_dims, capacities_of(padded_dims)};
+    for (const int operand : instruction.operands) op.operands.push_back(&values_[operand]);
+    if (instruction.prim == Prim::Check) report_check(id, op);
 
     const Tensor garbage = function_.garbage(instruction.dtype);
-    Tensor result =
-        element_count(step.shape) == 0 ? broadcast(garbage, step.shape) : emit(id, step);
-    ensure(result.shape == step.shape && result.dtype == instruction.dtype, "the StableHLO for ",
+    Tensor result = element_count(op.shape) == 0 ? broadcast(garbage, op.shape) : emit(id, op);
+    ensure(result.shape == op.shape && result.dtype == instruction.dtype, "the StableHLO for ",
            info(instruction.prim).name, " gave ", result.type());
-    if (options_.poisons_padding) result = sizes_.mask(result, extents, garbage);
-    values_.push_back({result, extents, uniform_dims(step)});
+    if (options_.poisons_padding) result = sizes_.mask(result, padded_dims, garbage);
+    values_.push_back({result, padded_dims, uniform_dims(op)});
 
     for (; next_measure_ < count_of(roles_.measures) &&
            roles_.measures[next_measure_].instruction == id;
          ++next_measure_) {
-      report_measure(id, has_key_window(instruction) ? emit_key_span(step) : result);
+      report_measure(id, has_key_window(instruction) ? emit_key_span(op) : result);
     }
   }
 
-  Tensor emit(int id, const Step& step) {
-    const Instruction& instruction = step.instruction;
-    if (is_elementwise(instruction.prim)) return emit_elementwise(step);
+  Tensor emit(int id, const OpContext& op) {
+    const Instruction& instruction = op.instruction;
+    if (is_elementwise(instruction.prim)) return emit_elementwise(op);
     switch (instruction.prim) {
       case Prim::Input:
-        return input(id, step);
+        return input(id, op);
       case Prim::Parameter:
         return parameter(instruction);
       case Prim::Constant:
@@ -152,51 +151,50 @@ class ModuleWriter {
       case Prim::SizeValue:
         return sizes_.value(instruction.sizes[0]);
       case Prim::Iota:
-        return function_.iota(step.shape);
+        return function_.iota(op.shape);
       case Prim::Broadcast:
-        return broadcast(step.tensor(0), step.shape, instruction.attrs);
+        return broadcast(op.tensor(0), op.shape, instruction.attrs);
       case Prim::Permute:
-        return transpose(step.tensor(0), instruction.attrs);
+        return transpose(op.tensor(0), instruction.attrs);
       case Prim::Reshape:
-        return emit_reshape(step);
+        return emit_reshape(op);
       case Prim::Slice:
-        return emit_slice(step);
+        return emit_slice(op);
       case Prim::Reverse:
-        return emit_reverse(step);
+        return emit_reverse(op);
       case Prim::Check:
-        return step.tensor(0);
+        return op.tensor(0);
       case Prim::Gather:
-        return emit_gather(step);
+        return emit_gather(op);
       case Prim::Concat:
-        return emit_concat(step);
+        return emit_concat(op);
       case Prim::UpdateSlice:
-        return emit_update_slice(step);
+        return emit_update_slice(op);
       case Prim::Scatter:
-        return emit_scatter(step);
+        return emit_scatter(op);
       case Prim::Reduce:
-        return emit_reduce(step);
+        return emit_reduce(op);
       case Prim::Scan:
-        return scan(step.tensor(0), static_cast<Combiner>(step.attr(0)), step.attr(1));
+        return scan(op.tensor(0), static_cast<Combiner>(op.attr(0)), op.attr(1));
       case Prim::NonZero:
-        return emit_nonzero(step);
+        return emit_nonzero(op);
       case Prim::ArgSort:
-        return emit_arg_sort(step);
+        return emit_arg_sort(op);
       case Prim::MatMul:
-        return emit_matmul(step);
+        return emit_matmul(op);
       case Prim::Convolution:
-        return emit_convolution(step);
+        return emit_convolution(op);
       case Prim::ConvolutionInputGradient:
-        return emit_convolution_input_gradient(step);
+        return emit_convolution_input_gradient(op);
       case Prim::ConvolutionWeightGradient:
-        return emit_convolution_weight_gradient(step);
+        return emit_convolution_weight_gradient(op);
       case Prim::Attention:
       case Prim::AttentionGradient:
-        return emit_attention(step, has_key_window(instruction)
-                                        ? padding_.capacities.measures[next_measure_].high
-                                        : 0);
+        return emit_attention(
+            op, has_key_window(instruction) ? padding_.capacities.measures[next_measure_].high : 0);
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
-        return emit_recurrence(step);
+        return emit_recurrence(op);
       default:
         fail(ErrorKind::Internal, "no StableHLO for ", info(instruction.prim).name);
     }
@@ -212,11 +210,11 @@ class ModuleWriter {
   }
 
   // A condition that was reported before would have failed there.
-  void report_check(int id, const Step& step) {
-    if (!checked_.insert(step.tensor(1).name).second) return;
+  void report_check(int id, const OpContext& op) {
+    if (!checked_.insert(op.tensor(1).name).second) return;
     module_.reports.push_back({id, -1, count_of(status_)});
-    for (int i = 1; i < count_of(step.operands); ++i) add_to_status(step.tensor(i));
-    require(step.tensor(1));
+    for (int i = 1; i < count_of(op.operands); ++i) add_to_status(op.tensor(i));
+    require(op.tensor(1));
   }
 
   void report_measure(int id, const Tensor& value) {

@@ -9,18 +9,18 @@ namespace bellows::pjrt {
 
 struct Padded {
   Tensor tensor;
-  Extents extents;
+  PaddedShape padded_dims;
   /// For each dimension, whether all its true elements are known to be the same.
   SmallVector<bool, 6> is_uniform;
 };
 
 /// One instruction and what it is made from. Its result is not empty.
-struct Step {
+struct OpContext {
   Function& function;
   Sizes& sizes;
   const Instruction& instruction;
   SmallVector<const Padded*> operands;
-  const Extents& extents;
+  const PaddedShape& padded_dims;
   Lengths shape;
 
   const Padded& operand(int index) const { return *operands[index]; }
@@ -29,38 +29,38 @@ struct Step {
   Tensor zero() const { return function.integer(0, instruction.dtype); }
 
   /// An operand in the capacities of `wanted`, with zeros in all padding.
-  Tensor zero_padded(int index, ArrayRef<Extent> wanted) const {
+  Tensor zero_padded(int index, ArrayRef<PaddedDim> wanted) const {
     const Tensor resized = resize(tensor(index), capacities_of(wanted));
     return sizes.mask(resized, wanted, function.integer(0, resized.dtype));
   }
 };
 
-Tensor emit_elementwise(const Step& step);
+Tensor emit_elementwise(const OpContext& op);
 
-Tensor emit_reshape(const Step& step);
-Tensor emit_slice(const Step& step);
-Tensor emit_reverse(const Step& step);
-Tensor emit_concat(const Step& step);
-Tensor emit_update_slice(const Step& step);
+Tensor emit_reshape(const OpContext& op);
+Tensor emit_slice(const OpContext& op);
+Tensor emit_reverse(const OpContext& op);
+Tensor emit_concat(const OpContext& op);
+Tensor emit_update_slice(const OpContext& op);
 
-Tensor emit_gather(const Step& step);
-Tensor emit_scatter(const Step& step);
+Tensor emit_gather(const OpContext& op);
+Tensor emit_scatter(const OpContext& op);
 
-Tensor emit_reduce(const Step& step);
-Tensor emit_nonzero(const Step& step);
-Tensor emit_arg_sort(const Step& step);
-Tensor emit_matmul(const Step& step);
+Tensor emit_reduce(const OpContext& op);
+Tensor emit_nonzero(const OpContext& op);
+Tensor emit_arg_sort(const OpContext& op);
+Tensor emit_matmul(const OpContext& op);
 
-Tensor emit_convolution(const Step& step);
-Tensor emit_convolution_input_gradient(const Step& step);
-Tensor emit_convolution_weight_gradient(const Step& step);
+Tensor emit_convolution(const OpContext& op);
+Tensor emit_convolution_input_gradient(const OpContext& op);
+Tensor emit_convolution_weight_gradient(const OpContext& op);
 
 /// A recurrence or its gradient.
-Tensor emit_recurrence(const Step& step);
+Tensor emit_recurrence(const OpContext& op);
 
 /// Attention or its gradient. `key_window` is the capacity of its measure, where it has one.
-Tensor emit_attention(const Step& step, int64_t key_window);
+Tensor emit_attention(const OpContext& op, int64_t key_window);
 /// The measure of a jagged attention: the most keys that a block of queries spans.
-Tensor emit_key_span(const Step& step);
+Tensor emit_key_span(const OpContext& op);
 
 }  // namespace bellows::pjrt

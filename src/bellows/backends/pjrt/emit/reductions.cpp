@@ -22,58 +22,59 @@ Tensor sort_keys(const Tensor& x) {
 
 }  // namespace
 
-Tensor emit_reduce(const Step& step) {
-  const auto combiner = static_cast<Combiner>(step.attr(0));
-  const auto dims = ArrayRef<int>(step.instruction.attrs).drop_front();
-  const Padded& x = step.operand(0);
-  const Tensor identity = identity_of(step.function, combiner, x.tensor.dtype);
-  return reduce(step.sizes.mask(x.tensor, x.extents, dims, identity), combiner, dims);
+Tensor emit_reduce(const OpContext& op) {
+  const auto combiner = static_cast<Combiner>(op.attr(0));
+  const auto dims = ArrayRef<int>(op.instruction.attrs).drop_front();
+  const Padded& x = op.operand(0);
+  const Tensor identity = identity_of(op.function, combiner, x.tensor.dtype);
+  return reduce(op.sizes.mask(x.tensor, x.padded_dims, dims, identity), combiner, dims);
 }
 
 // Numbers the true elements with a running count, and writes each one's position to its number.
-Tensor emit_nonzero(const Step& step) {
-  Function& function = step.function;
-  const Lengths& shape = step.tensor(0).shape;
+Tensor emit_nonzero(const OpContext& op) {
+  Function& function = op.function;
+  const Lengths& shape = op.tensor(0).shape;
   const int64_t total = element_count(shape);
-  if (total == 0) return broadcast(step.zero(), step.shape);
+  if (total == 0) return broadcast(op.zero(), op.shape);
   const DType dtype = total <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64;
-  const Tensor is_true = reshape(step.zero_padded(0, step.operand(0).extents), {total});
+  const Tensor is_true = reshape(op.zero_padded(0, op.operand(0).padded_dims), {total});
   const Tensor counts = scan(convert(is_true, dtype), Combiner::Sum, 0);
   const Tensor counted = select(is_true, counts, function.integer(0, dtype));
   const Tensor numbers = counted - function.integer(1, dtype);
-  const Tensor none = broadcast(function.integer(0, dtype), {step.shape[1]});
+  const Tensor none = broadcast(function.integer(0, dtype), {op.shape[1]});
   Tensor rest = scatter(none, function.iota({total}, 0, dtype), {0}, {numbers}, Combiner::Replace);
 
   SmallVector<Tensor> rows(shape.size());
-  rest = reshape(rest, {1, step.shape[1]});
+  rest = reshape(rest, {1, op.shape[1]});
   for (int dim = count_of(shape) - 1; dim > 0; --dim) {
     const Tensor length = function.integer(shape[dim], dtype);
     rows[dim] = rest % length;
     rest = rest / length;
   }
   rows[0] = rest;
-  return resize(convert(concatenate(rows, 0), DType::I64), step.shape);
+  return resize(convert(concatenate(rows, 0), DType::I64), op.shape);
 }
 
-Tensor emit_arg_sort(const Step& step) {
-  const Padded& x = step.operand(0);
+Tensor emit_arg_sort(const OpContext& op) {
+  const Padded& x = op.operand(0);
   Tensor keys = sort_keys(x.tensor);
-  if (step.attr(0) != 0) keys = unary("not", keys);
+  if (op.attr(0) != 0) keys = unary("not", keys);
   // Where the padding ties with a true element, stability still puts it last.
-  const Tensor greatest = step.function.constant(highest_bits(keys.dtype), keys.dtype);
-  keys = step.sizes.mask(keys, x.extents, {keys.rank() - 1}, greatest);
-  return resize(sorting_positions(keys), step.shape);
+  const Tensor greatest = op.function.constant(highest_bits(keys.dtype), keys.dtype);
+  keys = op.sizes.mask(keys, x.padded_dims, {keys.rank() - 1}, greatest);
+  return resize(sorting_positions(keys), op.shape);
 }
 
-Tensor emit_matmul(const Step& step) {
-  const int last = step.instruction.rank() - 1;
-  const Extent summed = tighter(step.operand(0).extents[last], step.operand(1).extents[last - 1]);
+Tensor emit_matmul(const OpContext& op) {
+  const int last = op.instruction.rank() - 1;
+  const PaddedDim summed =
+      tighter(op.operand(0).padded_dims[last], op.operand(1).padded_dims[last - 1]);
   // Both sides are masked, since zero times NaN is NaN.
   const auto prepare = [&](int index, int dim) {
-    Extents extents = step.extents;
-    extents[dim] = summed;
-    const Tensor resized = resize(step.tensor(index), capacities_of(extents));
-    return step.sizes.mask(resized, extents, {dim}, step.zero());
+    PaddedShape padded_dims = op.padded_dims;
+    padded_dims[dim] = summed;
+    const Tensor resized = resize(op.tensor(index), capacities_of(padded_dims));
+    return op.sizes.mask(resized, padded_dims, {dim}, op.zero());
   };
   const Tensor left = prepare(0, last);
   const Tensor right = prepare(1, last - 1);

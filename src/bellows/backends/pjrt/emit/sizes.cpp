@@ -54,25 +54,25 @@ Tensor Sizes::compute(const SizeTerm& term) {
   }
 }
 
-Tensor Sizes::length(Extent extent) {
-  return extent.is_padded() ? value(extent.term) : function_.integer(extent.capacity);
+Tensor Sizes::length(PaddedDim padded_dim) {
+  return padded_dim.is_padded() ? value(padded_dim.term) : function_.integer(padded_dim.capacity);
 }
 
-Tensor Sizes::within(Extent extent, ArrayRef<int64_t> shape, int dim) {
-  if (!extent.is_padded() && extent.capacity >= shape[dim]) return {};
+Tensor Sizes::within(PaddedDim padded_dim, ArrayRef<int64_t> shape, int dim) {
+  if (!padded_dim.is_padded() && padded_dim.capacity >= shape[dim]) return {};
   const Tensor positions = function_.iota({shape[dim]});
-  return broadcast(positions < length(extent), shape, {dim});
+  return broadcast(positions < length(padded_dim), shape, {dim});
 }
 
-Tensor Sizes::mask(const Tensor& x, ArrayRef<Extent> extents, ArrayRef<int> dims,
+Tensor Sizes::mask(const Tensor& x, ArrayRef<PaddedDim> padded_dims, ArrayRef<int> dims,
                    const Tensor& fill) {
   Tensor is_real;
-  for (const int dim : dims) is_real = both(is_real, within(extents[dim], x.shape, dim));
+  for (const int dim : dims) is_real = both(is_real, within(padded_dims[dim], x.shape, dim));
   return is_real ? select(is_real, x, fill) : x;
 }
 
-Tensor Sizes::mask(const Tensor& x, ArrayRef<Extent> extents, const Tensor& fill) {
-  return mask(x, extents, dim_range(0, x.rank()), fill);
+Tensor Sizes::mask(const Tensor& x, ArrayRef<PaddedDim> padded_dims, const Tensor& fill) {
+  return mask(x, padded_dims, dim_range(0, x.rank()), fill);
 }
 
 }  // namespace bellows::pjrt

@@ -19,14 +19,15 @@ class Sizes {
 
   /// Both are I64 scalars.
   Tensor value(int term);
-  Tensor length(Extent extent);
+  Tensor length(PaddedDim padded_dim);
 
-  /// Which elements of `shape` lie within `extent` along `dim`. Null if that is all of them.
-  Tensor within(Extent extent, ArrayRef<int64_t> shape, int dim);
+  /// Which elements of `shape` lie within `padded_dim` along `dim`. Null if that is all of them.
+  Tensor within(PaddedDim padded_dim, ArrayRef<int64_t> shape, int dim);
 
   /// `x`, with `fill` in the padding of these dimensions, or of all.
-  Tensor mask(const Tensor& x, ArrayRef<Extent> extents, ArrayRef<int> dims, const Tensor& fill);
-  Tensor mask(const Tensor& x, ArrayRef<Extent> extents, const Tensor& fill);
+  Tensor mask(const Tensor& x, ArrayRef<PaddedDim> padded_dims, ArrayRef<int> dims,
+              const Tensor& fill);
+  Tensor mask(const Tensor& x, ArrayRef<PaddedDim> padded_dims, const Tensor& fill);
 
  private:
   Tensor compute(const SizeTerm& term);

@@ -86,7 +86,7 @@ std::vector<Range> CapacityPolicy::slot_ranges(Reach reach, int64_t least_capaci
   const auto has_changed = [&](size_t i) { return slots_[i].seen.low != slots_[i].seen.high; };
   std::map<Trace, int64_t> needed;
   for (size_t i = 0; i < slots_.size(); ++i) {
-    if (!has_changed(i) || roles_.slots[i] != Role::Extent) continue;
+    if (!has_changed(i) || roles_.slots[i] != Role::Length) continue;
     const SlotHistory& slot = slots_[i];
     int64_t& most = needed[{slot.latest, slot.first}];
     most = std::max({most, least_capacity, reach == Reach::Latest ? slot.latest : slot.seen.high});

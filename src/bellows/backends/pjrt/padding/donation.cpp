@@ -29,12 +29,12 @@ std::vector<int> pair_donations(const Program& program, const Padding& padding) 
   for (const int output : program.outputs) is_taken[output] = true;
 
   const auto nearest_donor = [&](int output) {
-    const Lengths shape = capacities_of(padding.extents[output]);
+    const Lengths shape = capacities_of(padding.padded_dims[output]);
     std::vector<int> queue{output};
     for (size_t i = 0; i < std::min(queue.size(), kMaxVisited); ++i) {
       const Instruction& instruction = program.instructions[queue[i]];
       if (instruction.donated && instruction.dtype == program.instructions[output].dtype &&
-          capacities_of(padding.extents[queue[i]]) == shape) {
+          capacities_of(padding.padded_dims[queue[i]]) == shape) {
         return queue[i];
       }
       for (const int id : updated_operands(instruction)) {

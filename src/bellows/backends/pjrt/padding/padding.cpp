@@ -45,15 +45,17 @@ Range range_of_operation(SizeTerm::Kind kind, Range a, Range b) {
   }
 }
 
-double volume(ArrayRef<Extent> extents) {
+double volume(ArrayRef<PaddedDim> padded_dims) {
   double elements = 1;
-  for (const Extent& extent : extents) elements *= static_cast<double>(extent.capacity);
+  for (const PaddedDim& padded_dim : padded_dims)
+    elements *= static_cast<double>(padded_dim.capacity);
   return elements;
 }
 
-int64_t joint_capacity(ArrayRef<Extent> extents) {
+int64_t joint_capacity(ArrayRef<PaddedDim> padded_dims) {
   int64_t product = 1;
-  for (const Extent& extent : extents) product = saturate(Wide{product} * extent.capacity);
+  for (const PaddedDim& padded_dim : padded_dims)
+    product = saturate(Wide{product} * padded_dim.capacity);
   return product;
 }
 
@@ -70,10 +72,10 @@ class Padder {
     result_.largest = program_.outputs.empty() ? 0 : program_.outputs[0];
     for (int id = 0; id < count_of(program_.instructions); ++id) {
       const Instruction& instruction = program_.instructions[id];
-      result_.extents.push_back(extents_of(instruction));
+      result_.padded_dims.push_back(padded_shape_of(instruction));
       if (instruction.prim == Prim::Input || (is_view(instruction.prim) && !is_output[id]))
         continue;
-      const double elements = volume(result_.extents.back());
+      const double elements = volume(result_.padded_dims.back());
       result_.work += elements + routine_work(id);
       if (const double bytes = elements * byte_size(instruction.dtype);
           bytes > result_.largest_bytes) {
@@ -88,7 +90,7 @@ class Padder {
   Range settle_measure(ptrdiff_t index, int64_t bound) {
     const Measure& measure = roles_.measures[index];
     Range& range = result_.capacities.measures[index];
-    const bool takes_bound = measure.role == Role::Extent && range.high >= bound - bound / 4;
+    const bool takes_bound = measure.role == Role::Length && range.high >= bound - bound / 4;
     if (takes_bound) range.high = std::max(bound, range.low);
     result_.can_overflow[index] = !takes_bound || measure.may_be_negative;
     return range;
@@ -120,50 +122,50 @@ class Padder {
   }
 
   // Ranges forget how terms relate, so what the operands can hold is often the better limit.
-  Extent extent_of(int term, int64_t limit = kUnbounded) const {
+  PaddedDim padded_dim_of(int term, int64_t limit = kUnbounded) const {
     const int64_t high = result_.ranges[term].high;
     if (result_.is_fixed[term]) return {std::max<int64_t>(high, 0)};
     if (limit == 0) return {0};
     return {std::clamp<int64_t>(high, 1, limit), term};
   }
 
-  const Extents& operand(const Instruction& instruction, int index) const {
-    return result_.extents[instruction.operands[index]];
+  const PaddedShape& operand(const Instruction& instruction, int index) const {
+    return result_.padded_dims[instruction.operands[index]];
   }
 
-  Extents extents_of(const Instruction& instruction) const {
+  PaddedShape padded_shape_of(const Instruction& instruction) const {
     const auto sources = sources_of(program_, instruction);
-    Extents extents;
+    PaddedShape padded_dims;
     for (int dim = 0; dim < instruction.rank(); ++dim) {
       const DimSource& source = sources[dim];
-      extents.push_back(source.operand >= 0
-                            ? operand(instruction, source.operand)[source.dim]
-                            : extent_of(instruction.shape[dim], limit_of(instruction)));
+      padded_dims.push_back(source.operand >= 0
+                                ? operand(instruction, source.operand)[source.dim]
+                                : padded_dim_of(instruction.shape[dim], limit_of(instruction)));
     }
-    if (instruction.prim == Prim::Reshape) limit_reshape(instruction, extents);
+    if (instruction.prim == Prim::Reshape) limit_reshape(instruction, padded_dims);
     if (is_elementwise(instruction.prim)) {
       for (const int id : instruction.operands) {
-        const Extents& others = result_.extents[id];
+        const PaddedShape& others = result_.padded_dims[id];
         for (int dim = 0; dim < count_of(others); ++dim) {
-          extents[dim] = tighter(extents[dim], others[dim]);
+          padded_dims[dim] = tighter(padded_dims[dim], others[dim]);
         }
       }
     }
-    return extents;
+    return padded_dims;
   }
 
   // The most that a dimension of the instruction's own can need.
   int64_t limit_of(const Instruction& instruction) const {
     switch (instruction.prim) {
       case Prim::Slice: {
-        const int64_t step = instruction.attrs[1];
-        return saturate((Wide{operand(instruction, 0)[instruction.attrs[0]].capacity} + step - 1) /
-                        step);
+        const int64_t stride = instruction.attrs[1];
+        return saturate(
+            (Wide{operand(instruction, 0)[instruction.attrs[0]].capacity} + stride - 1) / stride);
       }
       case Prim::Concat: {
         Wide total = 0;
         for (const int id : instruction.operands) {
-          total += result_.extents[id][instruction.attrs[0]].capacity;
+          total += result_.padded_dims[id][instruction.attrs[0]].capacity;
         }
         return saturate(total);
       }
@@ -177,44 +179,46 @@ class Padder {
     }
   }
 
-  void limit_reshape(const Instruction& instruction, Extents& extents) const {
+  void limit_reshape(const Instruction& instruction, PaddedShape& padded_dims) const {
     const Dims& attrs = instruction.attrs;
     for (int i = 0, from = 0, to = 0; i < count_of(attrs);
          from += attrs[i], to += attrs[i + 1], i += 2) {
-      const auto group = ArrayRef<Extent>(extents).slice(to, attrs[i + 1]);
-      if (std::ranges::count_if(group, &Extent::is_padded) != 1) continue;
-      Extent& padded =
-          extents[to + (std::ranges::find_if(group, &Extent::is_padded) - group.begin())];
+      const auto group = ArrayRef<PaddedDim>(padded_dims).slice(to, attrs[i + 1]);
+      if (std::ranges::count_if(group, &PaddedDim::is_padded) != 1) continue;
+      PaddedDim& padded =
+          padded_dims[to + (std::ranges::find_if(group, &PaddedDim::is_padded) - group.begin())];
       const int64_t others = joint_capacity(group) / padded.capacity;
       if (others == 0 || joint_capacity(group) == kUnbounded) continue;
       const int64_t held =
-          joint_capacity(ArrayRef<Extent>(operand(instruction, 0)).slice(from, attrs[i]));
+          joint_capacity(ArrayRef<PaddedDim>(operand(instruction, 0)).slice(from, attrs[i]));
       padded.capacity = std::clamp<int64_t>(held / others, 1, padded.capacity);
     }
   }
 
   double routine_work(int id) {
     const Instruction& instruction = program_.instructions[id];
-    const Extents& extents = result_.extents[id];
-    const auto products = [](const Extents& result, ArrayRef<Extent> summed) {
+    const PaddedShape& padded_dims = result_.padded_dims[id];
+    const auto products = [](const PaddedShape& result, ArrayRef<PaddedDim> summed) {
       return volume(result) * volume(summed) / kProductsPerElement;
     };
-    const auto filter = [](const Extents& weight) { return ArrayRef<Extent>(weight).drop_front(); };
+    const auto filter = [](const PaddedShape& weight) {
+      return ArrayRef<PaddedDim>(weight).drop_front();
+    };
     switch (instruction.prim) {
       case Prim::MatMul:
-        return products(extents, operand(instruction, 0).back());
+        return products(padded_dims, operand(instruction, 0).back());
       case Prim::Convolution:
-        return products(extents, filter(operand(instruction, 1)));
+        return products(padded_dims, filter(operand(instruction, 1)));
       case Prim::ConvolutionInputGradient:
         return products(operand(instruction, 0), filter(operand(instruction, 1)));
       case Prim::ConvolutionWeightGradient:
-        return products(operand(instruction, 0), filter(extents));
+        return products(operand(instruction, 0), filter(padded_dims));
       case Prim::Attention:
       case Prim::AttentionGradient:
         return attention_work(id);
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
-        return products(extents, extents.back());
+        return products(padded_dims, padded_dims.back());
       case Prim::Reduce:
       case Prim::NonZero:
       case Prim::ArgSort:
@@ -228,13 +232,14 @@ class Padder {
 
   double attention_work(int id) {
     const Instruction& instruction = program_.instructions[id];
-    const Extents& query = operand(instruction, kQuery);
+    const PaddedShape& query = operand(instruction, kQuery);
     int64_t keys = operand(instruction, kKey)[1].capacity;
     if (has_key_window(instruction)) {
       const auto found = std::ranges::find(roles_.measures, id, &Measure::instruction);
       keys = settle_measure(found - roles_.measures.begin(), keys).high;
     }
-    const double scores = volume(ArrayRef<Extent>(query).drop_back()) * static_cast<double>(keys);
+    const double scores =
+        volume(ArrayRef<PaddedDim>(query).drop_back()) * static_cast<double>(keys);
     return scores * (kPassesPerScore + 2 * volume(query.back()) / kProductsPerElement);
   }
 
@@ -245,13 +250,13 @@ class Padder {
 
 }  // namespace
 
-Lengths capacities_of(ArrayRef<Extent> extents) {
+Lengths capacities_of(ArrayRef<PaddedDim> padded_dims) {
   Lengths lengths;
-  for (const Extent& extent : extents) lengths.push_back(extent.capacity);
+  for (const PaddedDim& padded_dim : padded_dims) lengths.push_back(padded_dim.capacity);
   return lengths;
 }
 
-Extent tighter(Extent a, Extent b) {
+PaddedDim tighter(PaddedDim a, PaddedDim b) {
   return !a.is_padded() || (b.is_padded() && a.capacity <= b.capacity) ? a : b;
 }
 

@@ -19,19 +19,19 @@ struct Capacities {
 };
 
 /// A dimension. Its elements come first, and the rest of its capacity holds arbitrary bits.
-struct Extent {
+struct PaddedDim {
   int64_t capacity;
   int term = -1;  ///< The true length, or -1 where that is the capacity.
 
   bool is_padded() const { return term >= 0; }
 };
 
-using Extents = SmallVector<Extent, 6>;
+using PaddedShape = SmallVector<PaddedDim, 6>;
 
-Lengths capacities_of(ArrayRef<Extent> extents);
+Lengths capacities_of(ArrayRef<PaddedDim> padded_dims);
 
 /// Of two dimensions that are equally long, the one that wastes less.
-Extent tighter(Extent a, Extent b);
+PaddedDim tighter(PaddedDim a, PaddedDim b);
 
 /// Static shapes for a whole program.
 struct Padding {
@@ -40,7 +40,7 @@ struct Padding {
   /// take.
   std::vector<bool> is_fixed;
   std::vector<Range> ranges;
-  std::vector<Extents> extents;  ///< For each instruction.
+  std::vector<PaddedShape> padded_dims;  ///< For each instruction.
   /// For each measure: whether a value outside its capacity can occur.
   std::vector<bool> can_overflow;
   /// A rough cost of one execution, in elements computed.

@@ -60,12 +60,12 @@ SizeRoles find_size_roles(const Program& program, int slot_count) {
   const auto raise = [](Role& role, Role needed) { role = std::max(role, needed); };
   for (int id = 0; id < count_of(program.instructions); ++id) {
     const Instruction& instruction = program.instructions[id];
-    for (const int term : instruction.shape) raise(terms[term], Role::Extent);
+    for (const int term : instruction.shape) raise(terms[term], Role::Length);
     if (instruction.prim >= Prim::Convolution &&
         instruction.prim <= Prim::ConvolutionWeightGradient) {
       for (const int term : exact_terms(program, id)) terms[term] = Role::Exact;
     }
-    if (has_key_window(instruction)) roles.measures.push_back({id, -1, Role::Extent, false});
+    if (has_key_window(instruction)) roles.measures.push_back({id, -1, Role::Length, false});
   }
   for (int id = count_of(terms) - 1; id >= 0; --id) {
     const SizeTerm& term = program.sizes[id];
@@ -74,7 +74,7 @@ SizeRoles find_size_roles(const Program& program, int slot_count) {
     if (term.kind == SizeTerm::Slot) {
       raise(roles.slots[term.left], role);
     } else if (term.kind == SizeTerm::Symbol) {
-      raise(terms[term.right], Role::Extent);
+      raise(terms[term.right], Role::Length);
       roles.measures.push_back({term.left, id, role, !is_count(program, term.left)});
     } else if (is_operation(term)) {
       raise(terms[term.left], role);

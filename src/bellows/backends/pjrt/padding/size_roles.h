@@ -10,7 +10,7 @@ namespace bellows::pjrt {
 /// What a compiled module needs to know of a number, from least to most.
 enum class Role : uint8_t {
   Scalar,  ///< Nothing: no shape depends on it.
-  Extent,  ///< A range.
+  Length,  ///< A range.
   Exact,   ///< Its value: it sizes a convolution's window or groups, which cannot be padded.
 };
 

@@ -27,15 +27,15 @@ struct Random : Fenced<float> {
 };
 
 /// The hidden states of all steps and then the last whole state, in float64.
-Doubles exact_states(RecurrentCell cell, const Random& weight, const Random& gates,
-                     const Random& bias, Doubles state) {
-  const CellBlocks blocks = blocks_of(cell);
+Doubles exact_states(RnnMode mode, const Random& weight, const Random& gates, const Random& bias,
+                     Doubles state) {
+  const RnnBlocks blocks = blocks_of(mode);
   Doubles results;
   for (int64_t place = 0; place < kSteps * kBatch; ++place) {
     double* own = state.data() + place % kBatch * blocks.state * kWidth;
     const Doubles before(own, own + blocks.state * kWidth);
     for (int64_t j = 0; j < kWidth && place % kBatch < kActive[place / kBatch]; ++j) {
-      std::array<double, kMostCellBlocks> input{}, hidden{}, old{}, trace{};
+      std::array<double, kMostRnnBlocks> input{}, hidden{}, old{}, trace{};
       for (int i = 0; i < blocks.gates; ++i) {
         const float* row = &weight[(i * kWidth + j) * kWidth];
         input[i] = gates[(place * blocks.gates + i) * kWidth + j];
@@ -43,7 +43,7 @@ Doubles exact_states(RecurrentCell cell, const Random& weight, const Random& gat
             std::inner_product(row, row + kWidth, before.data(), 0.0) + bias[i * kWidth + j];
       }
       for (int i = 0; i < blocks.state; ++i) old[i] = before[i * kWidth + j];
-      advance_cell<ExactMath>(cell, input.data(), hidden.data(), old.data(), trace.data());
+      rnn_forward<ExactMath>(mode, input.data(), hidden.data(), old.data(), trace.data());
       for (int i = 0; i < blocks.state; ++i) own[i * kWidth + j] = trace[i];
     }
     results.insert(results.end(), own, own + kWidth);
@@ -52,15 +52,15 @@ Doubles exact_states(RecurrentCell cell, const Random& weight, const Random& gat
   return results;
 }
 
-void check(RecurrentCell cell) {
+void check(RnnMode mode) {
   std::mt19937 random(1);
-  const CellBlocks blocks = blocks_of(cell);
+  const RnnBlocks blocks = blocks_of(mode);
   const Random weight(blocks.gates * kWidth, random);
   const Random gates(kSteps * kBatch * blocks.gates, random);
   const Random bias(blocks.gates, random);
   const Random initial(kBatch * blocks.state, random);
   const Random incoming(kBatch * (kSteps + blocks.state), random);
-  const Recurrence problem{cell, kSteps, kBatch, kWidth, weight.data(), kActive};
+  const Recurrence problem{mode, kSteps, kBatch, kWidth, weight.data(), kActive};
   const Fenced<float> trace((kSteps + 1) * kBatch * blocks.trace * kWidth, NAN);
   const Fenced<float> gradients((kSteps + 1) * kBatch * blocks.gradients * kWidth, NAN);
   recur(problem, gates.data(), bias.data(), initial.data(), trace.data());
@@ -70,7 +70,7 @@ void check(RecurrentCell cell) {
   EXPECT_TRUE(std::ranges::none_of(trace, is_nan) && std::ranges::none_of(gradients, is_nan));
 
   const Doubles start(initial.begin(), initial.end());
-  const Doubles states = exact_states(cell, weight, gates, bias, start);
+  const Doubles states = exact_states(mode, weight, gates, bias, start);
   for (int64_t i = 0; i < kSteps * kBatch * kWidth; ++i) {
     const float actual = trace[(kBatch + i / kWidth) * blocks.trace * kWidth + i % kWidth];
     ASSERT_PRED3(is_close, actual, states[i], 1e-5);
@@ -84,7 +84,7 @@ void check(RecurrentCell cell) {
     Doubles nudged = start;
     nudged[i] += kNudge;
     const double slope =
-        (loss(exact_states(cell, weight, gates, bias, nudged)) - loss(states)) / kNudge;
+        (loss(exact_states(mode, weight, gates, bias, nudged)) - loss(states)) / kNudge;
     ASSERT_PRED3(is_close, gradients[i / row * blocks.gradients * kWidth + i % row], slope, 1e-4);
   }
 }
@@ -92,8 +92,8 @@ void check(RecurrentCell cell) {
 class Recurrences : public KernelTest {};
 
 TEST_P(Recurrences, FollowsFloat64AndItsSlopes) {
-  using enum RecurrentCell;
-  for (const RecurrentCell cell : {Tanh, Relu, Lstm, Gru}) check(cell);
+  using enum RnnMode;
+  for (const RnnMode mode : {Tanh, Relu, Lstm, Gru}) check(mode);
 }
 
 INSTANTIATE_TEST_SUITE_P(Native, Recurrences, testing::ValuesIn(usable_instruction_sets()));

@@ -30,14 +30,14 @@ BELLOWS_INLINE void swap_blocks(Floats (&square)[kLanes]) {
 BELLOWS_INLINE void transpose(Floats (&square)[kLanes]) {
   BELLOWS_UNROLL
   for (int i = 0; i < kLanes; i += 4) {
-    const Floats even_low = zip<false>(square[i], square[i + 2], Lanes{});
-    const Floats even_high = zip<true>(square[i], square[i + 2], Lanes{});
-    const Floats odd_low = zip<false>(square[i + 1], square[i + 3], Lanes{});
-    const Floats odd_high = zip<true>(square[i + 1], square[i + 3], Lanes{});
-    square[i] = zip<false>(even_low, odd_low, Lanes{});
-    square[i + 1] = zip<true>(even_low, odd_low, Lanes{});
-    square[i + 2] = zip<false>(even_high, odd_high, Lanes{});
-    square[i + 3] = zip<true>(even_high, odd_high, Lanes{});
+    const Floats even_low = zip<false>(square[i], square[i + 2], LaneNumbers{});
+    const Floats even_high = zip<true>(square[i], square[i + 2], LaneNumbers{});
+    const Floats odd_low = zip<false>(square[i + 1], square[i + 3], LaneNumbers{});
+    const Floats odd_high = zip<true>(square[i + 1], square[i + 3], LaneNumbers{});
+    square[i] = zip<false>(even_low, odd_low, LaneNumbers{});
+    square[i + 1] = zip<true>(even_low, odd_low, LaneNumbers{});
+    square[i + 2] = zip<false>(even_high, odd_high, LaneNumbers{});
+    square[i + 3] = zip<true>(even_high, odd_high, LaneNumbers{});
   }
   swap_blocks<4>(square);
 }

@@ -4,7 +4,7 @@
 
 namespace bellows::cpu::BELLOWS_ISA {
 
-struct CellMath {
+struct RnnMath {
   BELLOWS_INLINE static Floats sigmoid(Floats x) {
     const Floats odds = exp_of_negative(x < 0 ? x : -x);
     return (x < 0 ? odds : splat(1)) / (1 + odds);
@@ -56,40 +56,40 @@ BELLOWS_INLINE void cover_width(int64_t width, Visit visit) {
   if (first < width) visit(BlockLanes<true>{first, width});
 }
 
-template <RecurrentCell Kind>
-void advance_row(const CellRow& row, const float* input, const float* hidden, const float* bias,
+template <RnnMode Kind>
+void forward_row(const RnnRow& row, const float* input, const float* hidden, const float* bias,
                  float* trace) {
   cover_width(row.width, [&](auto lanes) {
-    constexpr CellBlocks kBlocks = blocks_of(Kind);
-    Floats inputs[kMostCellBlocks], sums[kMostCellBlocks], biases[kMostCellBlocks];
-    Floats state[kMostCellBlocks], results[kMostCellBlocks];
+    constexpr RnnBlocks kBlocks = blocks_of(Kind);
+    Floats inputs[kMostRnnBlocks], sums[kMostRnnBlocks], biases[kMostRnnBlocks];
+    Floats state[kMostRnnBlocks], results[kMostRnnBlocks];
     lanes.read(input, kBlocks.gates, inputs);
     lanes.read(hidden, kBlocks.gates, sums);
     lanes.read(bias, kBlocks.gates, biases);
     lanes.read(row.state, kBlocks.state, state);
     BELLOWS_UNROLL
     for (int i = 0; i < kBlocks.gates; ++i) sums[i] += biases[i];
-    advance_cell<CellMath>(Kind, inputs, sums, state, results);
+    rnn_forward<RnnMath>(Kind, inputs, sums, state, results);
     lanes.write(trace, kBlocks.trace, results);
   });
 }
 
-template <RecurrentCell Kind>
-void retreat_row(const CellRow& row, const float* trace, float* carried, float* gradients) {
+template <RnnMode Kind>
+void backward_row(const RnnRow& row, const float* trace, float* carried, float* gradients) {
   cover_width(row.width, [&](auto lanes) {
-    constexpr CellBlocks kBlocks = blocks_of(Kind);
-    Floats state[kMostCellBlocks], saved[kMostCellBlocks], of_state[kMostCellBlocks];
-    Floats results[kMostCellBlocks];
+    constexpr RnnBlocks kBlocks = blocks_of(Kind);
+    Floats state[kMostRnnBlocks], saved[kMostRnnBlocks], of_state[kMostRnnBlocks];
+    Floats results[kMostRnnBlocks];
     lanes.read(row.state, kBlocks.state, state);
     lanes.read(trace, kBlocks.trace, saved);
     lanes.read(carried, kBlocks.state, of_state);
-    retreat_cell<CellMath>(Kind, state, saved, Floats{}, of_state, results);
+    rnn_backward<RnnMath>(Kind, state, saved, Floats{}, of_state, results);
     lanes.write(carried, kBlocks.state, of_state);
     lanes.write(gradients, kBlocks.gradients, results);
   });
 }
 
-template <RecurrentCell Kind>
-inline constexpr CellKernels kCellKernels = {advance_row<Kind>, retreat_row<Kind>};
+template <RnnMode Kind>
+inline constexpr RnnKernels kRnnKernels = {forward_row<Kind>, backward_row<Kind>};
 
 }  // namespace bellows::cpu::BELLOWS_ISA

@@ -25,8 +25,8 @@ extern constinit const Kernels kKernels = {
     .softmax = softmax,
     .softmax_backward = softmax_backward,
     .softmax_row = softmax_row,
-    .cells = {kCellKernels<RecurrentCell::Tanh>, kCellKernels<RecurrentCell::Relu>,
-              kCellKernels<RecurrentCell::Lstm>, kCellKernels<RecurrentCell::Gru>},
+    .cells = {kRnnKernels<RnnMode::Tanh>, kRnnKernels<RnnMode::Relu>, kRnnKernels<RnnMode::Lstm>,
+              kRnnKernels<RnnMode::Gru>},
 };
 
 }  // namespace bellows::cpu::BELLOWS_ISA

@@ -34,8 +34,8 @@ BELLOWS_INLINE void cover_channels(int64_t channels, Visit visit) {
 }
 
 template <int Pixels, typename Part>
-BELLOWS_INLINE void sum_taps_of(const Tap* taps, int count, Part part, int64_t offset, int64_t step,
-                                float* target, int64_t target_step) {
+BELLOWS_INLINE void sum_taps_of(const Tap* taps, int count, Part part, int64_t offset,
+                                int64_t stride, float* target, int64_t target_stride) {
   Floats sums[Pixels][Part::kVectors] = {};
   for (const Tap* tap = taps; tap < taps + count; ++tap) {
     BELLOWS_UNROLL
@@ -44,31 +44,32 @@ BELLOWS_INLINE void sum_taps_of(const Tap* taps, int count, Part part, int64_t o
       BELLOWS_UNROLL
       for (int p = 0; p < Pixels; ++p) {
         sums[p][v] =
-            multiply_add(part.read(tap->pixels + offset + p * step, v), factor, sums[p][v]);
+            multiply_add(part.read(tap->pixels + offset + p * stride, v), factor, sums[p][v]);
       }
     }
   }
   BELLOWS_UNROLL
   for (int p = 0; p < Pixels; ++p) {
     BELLOWS_UNROLL
-    for (int v = 0; v < Part::kVectors; ++v) part.write(target + p * target_step, v, sums[p][v]);
+    for (int v = 0; v < Part::kVectors; ++v) part.write(target + p * target_stride, v, sums[p][v]);
   }
 }
 
 inline void sum_taps(const Tap* taps, int count, const Pixels& pixels, float* target,
-                     int64_t target_step) {
+                     int64_t target_stride) {
   constexpr int kTogether = 3;
-  const int64_t step = pixels.step;
+  const int64_t stride = pixels.stride;
   int64_t p = 0;
   for (; p + kTogether <= pixels.count; p += kTogether) {
     cover_channels(pixels.channels, [&](auto part) {
-      sum_taps_of<kTogether>(taps, count, part, p * step, step, target + p * target_step,
-                             target_step);
+      sum_taps_of<kTogether>(taps, count, part, p * stride, stride, target + p * target_stride,
+                             target_stride);
     });
   }
   for (; p < pixels.count; ++p) {
     cover_channels(pixels.channels, [&](auto part) {
-      sum_taps_of<1>(taps, count, part, p * step, step, target + p * target_step, target_step);
+      sum_taps_of<1>(taps, count, part, p * stride, stride, target + p * target_stride,
+                     target_stride);
     });
   }
 }
@@ -79,7 +80,7 @@ inline void add_products(const Tap& tap, const Pixels& pixels, float* totals) {
     for (int64_t p = 0; p < pixels.count; ++p) {
       BELLOWS_UNROLL
       for (int v = 0; v < Part::kVectors; ++v) {
-        sums[v] = multiply_add(part.read(tap.pixels + p * pixels.step, v),
+        sums[v] = multiply_add(part.read(tap.pixels + p * pixels.stride, v),
                                part.read(tap.factors + p * pixels.channels, v), sums[v]);
       }
     }

@@ -35,7 +35,7 @@ inline constexpr int kRegisters = 16;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using UnalignedFloats = float __attribute__((vector_size(4 * kLanes), aligned(4)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
-using Lanes = std::make_integer_sequence<int, kLanes>;
+using LaneNumbers = std::make_integer_sequence<int, kLanes>;
 
 BELLOWS_INLINE constexpr int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -43,7 +43,7 @@ template <int... Lane>
 BELLOWS_INLINE Ints lane_numbers(std::integer_sequence<int, Lane...>) {
   return Ints{Lane...};
 }
-BELLOWS_INLINE Ints lane_numbers() { return lane_numbers(Lanes{}); }
+BELLOWS_INLINE Ints lane_numbers() { return lane_numbers(LaneNumbers{}); }
 
 // Subtracting zero keeps every value, where adding it would lose -0.
 BELLOWS_INLINE Floats splat(float value) { return value - Floats{}; }
@@ -113,7 +113,7 @@ BELLOWS_INLINE Floats interleave(Floats a, Floats b, std::integer_sequence<int, 
 
 template <int Size, bool Odd>
 BELLOWS_INLINE Floats interleave(Floats a, Floats b) {
-  return interleave<Size, Odd>(a, b, Lanes{});
+  return interleave<Size, Odd>(a, b, LaneNumbers{});
 }
 
 /// Lane i of the result is the sum of all lanes of `vectors[i]`. Overwrites `vectors`.
