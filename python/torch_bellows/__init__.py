@@ -11,10 +11,7 @@ _startup.register()
 
 import torch_bellows._C as _C  # noqa: E402
 from torch_bellows._build_info import VERSION as __version__  # noqa: E402, F401
-from torch_bellows._report import explain as _explain  # noqa: E402
 from torch_bellows._report.explain import explain  # noqa: E402
-
-_explain.report_at_exit_if_asked()
 
 __all__ = [
     "bounded_shape",

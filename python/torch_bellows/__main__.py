@@ -10,7 +10,7 @@ import torch
 
 import torch_bellows
 from torch_bellows import _C, _build_info, _pjrt, _startup
-from torch_bellows._report import explain as _explain
+from torch_bellows._report.explain import REPORT_AT_EXIT
 
 _FEATURES = ("avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
 
@@ -56,7 +56,7 @@ def _info() -> None:
 def _run(script: Path, arguments: list[str], page: Path | None) -> None:
     # This process has already read the settings and named the device. In a new one, the script
     # decides both, as it does when it runs alone.
-    os.environ[_explain.REPORT_AT_EXIT] = str(page.resolve()) if page else ""
+    os.environ[REPORT_AT_EXIT] = str(page.resolve()) if page else ""
     os.execv(sys.executable, [sys.executable, "--", str(script), *arguments])
 
 

@@ -35,6 +35,7 @@ def register() -> None:
     _check_build()
     from torch_bellows import _C, _device_module, _jagged, _numbers
     from torch_bellows._patches import checkpoints, hub_kernels, printing
+    from torch_bellows._report.explain import report_at_exit_if_asked
 
     _C.check_options()
     library = plugin()
@@ -53,6 +54,7 @@ def register() -> None:
     # A plugin must not be at work while the process unloads it.
     atexit.register(_C.wait)
     atexit.register(_report_unread_errors, os.getpid())
+    report_at_exit_if_asked()
 
 
 def _check_build() -> None:

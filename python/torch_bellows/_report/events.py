@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import torch_bellows._C as _C
+from torch_bellows import _C
 
 
 class Event(NamedTuple):

@@ -9,8 +9,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from torch_bellows._report import findings as _findings
-from torch_bellows._report import page as _page
+from torch_bellows._report import findings, page
 from torch_bellows._report.events import Event, Graph, Log
 
 # `python -m torch_bellows run` leaves the page's path in this variable, or nothing for no page.
@@ -28,19 +27,19 @@ class Report:
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one self-contained page, which also shows each graph's kernels and times."""
         self._update()
-        page = _page.document(self._events, self._graphs)
-        Path(path).write_text(page, encoding="utf-8", errors="replace")
+        html = page.document(self._events, self._graphs)
+        Path(path).write_text(html, encoding="utf-8", errors="replace")
 
     def __str__(self) -> str:
         self._update()
-        lines = _findings.by_line(self._events, self._graphs)
+        lines = findings.by_line(self._events, self._graphs)
         if not lines:
             return "Nothing was executed."
-        text = [row for part in _findings.summary(self._events, lines) for row in _wrap(part, "")]
+        text = [row for part in findings.summary(self._events, lines) for row in _wrap(part, "")]
         for line in lines:
             text += ["", f"{line.place}    {line.source}".rstrip()]
             for finding in line.findings:
-                lost = f", {_findings.duration(finding.lost)} lost" if finding.lost else ""
+                lost = f", {findings.duration(finding.lost)} lost" if finding.lost else ""
                 text.append(f"  {finding.title}{lost}")
                 for detail in finding.details:
                     text += _wrap(detail, "    ")
@@ -52,7 +51,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         self._update()
-        return _page.fragment(self._events, self._graphs, open_graphs=0)
+        return page.fragment(self._events, self._graphs, open_graphs=0)
 
     def _update(self) -> None:
         if self._log:
@@ -82,17 +81,17 @@ def explain() -> Iterator[Report]:
 
 
 def report_at_exit_if_asked() -> None:
-    page = os.environ.pop(REPORT_AT_EXIT, None)
-    if page is not None:
-        atexit.register(_print_report, Report(), page, os.getpid())
+    page_path = os.environ.pop(REPORT_AT_EXIT, None)
+    if page_path is not None:
+        atexit.register(_print_report, Report(), page_path, os.getpid())
 
 
-def _print_report(report: Report, page: str, process: int) -> None:
+def _print_report(report: Report, page_path: str, process: int) -> None:
     if os.getpid() != process:
         return
     print(f"\n{report}")
-    if page:
+    if page_path:
         try:
-            report.save_html(page)
+            report.save_html(page_path)
         except OSError as error:
-            print(f"Cannot write {page}: {error.strerror}.", file=sys.stderr)
+            print(f"Cannot write {page_path}: {error.strerror}.", file=sys.stderr)

@@ -5,7 +5,12 @@ import dataclasses
 import linecache
 import os
 
-from torch_bellows._report import advice as _advice
+from torch_bellows._report.advice import (
+    for_early_execution,
+    for_fallback,
+    for_forced_size,
+    for_new_graph,
+)
 from torch_bellows._report.events import Event, Graph
 
 _FELL_BACK = "an operator fell back: "
@@ -118,18 +123,18 @@ def _findings(
     for kind, cause, _, seconds, topic, graph in events:
         if kind in ("plans", "compiles"):
             # One change is normal: the first step makes the optimizer's state.
-            advice = _advice.for_new_graph(topic) if topics[topic] > 1 else ""
+            advice = for_new_graph(topic) if topics[topic] > 1 else ""
             add("compile" if kind == "compiles" else "new plan", topic, cause, seconds, advice)
         elif cause in forcing:
             lost, count = (overheads[graph], 0) if kind == "executions" else (0, 1)
-            add("forced size", "", cause, lost, _advice.for_forced_size(source), count)
+            add("forced size", "", cause, lost, for_forced_size(source), count)
         elif kind == "fallbacks" or cause.startswith(_FELL_BACK):
             name = cause.removeprefix(_FELL_BACK)
             lost, count = (overheads[graph], 0) if kind == "executions" else (seconds, 1)
-            add("fallback", name, f"{name} ran eagerly", lost, _advice.for_fallback(name), count)
+            add("fallback", name, f"{name} ran eagerly", lost, for_fallback(name), count)
         elif any(word in cause for word in _ENDS_OF_STEPS):
             add("execution", cause, cause, 0, "")
         else:
-            advice = _advice.for_early_execution(cause, has_steps)
+            advice = for_early_execution(cause, has_steps)
             add("execution", cause, cause, overheads[graph], advice)
     return sorted((f for f in found.values() if f.count), key=lambda finding: -finding.lost)

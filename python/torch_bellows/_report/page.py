@@ -4,9 +4,8 @@ import collections
 import re
 from html import escape
 
-from torch_bellows._report import findings as _findings
 from torch_bellows._report.events import Event, Graph, Stage
-from torch_bellows._report.findings import Line, counted, duration
+from torch_bellows._report.findings import Line, by_line, counted, duration, place_of, summary
 
 _SHOWN_GRAPHS = 20
 _SHOWN_ROWS = 1500
@@ -50,11 +49,11 @@ def document(events: list[Event], graphs: list[Graph]) -> str:
 
 
 def fragment(events: list[Event], graphs: list[Graph], open_graphs: int) -> str:
-    lines = _findings.by_line(events, graphs)
-    summary = _findings.summary(events, lines) if lines else ["Nothing was executed."]
+    lines = by_line(events, graphs)
+    sentences = summary(events, lines) if lines else ["Nothing was executed."]
     parts = [
         f"<style>{_STYLE}</style><h2>Bellows report</h2>",
-        f"<p>{'<br>'.join(map(escape, summary))}</p>",
+        f"<p>{'<br>'.join(map(escape, sentences))}</p>",
         *map(_line, lines),
         *_graphs(events, graphs, open_graphs),
     ]
@@ -91,7 +90,7 @@ def _graphs(events: list[Event], graphs: list[Graph], open_graphs: int) -> list[
         graph, count = graphs[number], len(runs[number])
         kernels = sum(len(stage.kernels) for stage in graph.stages)
         title = (
-            f"<b>{escape(_findings.place_of(runs[number][0].location))}</b>: "
+            f"<b>{escape(place_of(runs[number][0].location))}</b>: "
             f"{counted(count, 'execution')} of {duration(totals[number] / count)}"
             f"{', ' + counted(kernels, 'kernel') if kernels else ''}"
         )
