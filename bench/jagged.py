@@ -57,8 +57,9 @@ def train(engine, steps):
     for step in range(WARM_UP + steps):
         batch = model.batch(rng, step)
         is_padded = engine.endswith("padded")
-        batch = padded_batch(*batch) if is_padded else [x.to(device) for x in batch]
+        batch = padded_batch(*batch) if is_padded else batch
         start = time.perf_counter()
+        batch = [tensor.to(device) for tensor in batch]
         optimizer.zero_grad()
         loss = padded_loss(model, *batch) if is_padded else model(*batch)
         loss.backward()

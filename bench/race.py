@@ -4,7 +4,8 @@
     python bench/race.py gpt --engines bellows,eager  one workload, two engines
 
 The engines take turns on the same batch, from the same weights, so the ratios
-hold on a noisy machine. A step is forward, backward, AdamW and reading the loss.
+hold on a noisy machine. A step is the upload of the batch, forward, backward,
+AdamW and reading the loss.
 Compile caches start empty unless --warm is given. The peers get their best
 settings: fused AdamW, and for Inductor the capture of data-dependent operators.
 """
@@ -23,6 +24,8 @@ from pathlib import Path
 ENGINES = ("bellows", "eager", "inductor", "torch_xla")
 WARMUP_STEPS = 5
 STEADY_COUNTERS = ("compiles", "plans", "forced_sizes", "fallbacks")
+# Its baseline is a known slow path of eager, so it alone would lift the mean.
+OUTLIER = "jagged_encoder"
 
 
 class Trainer:
@@ -58,9 +61,9 @@ class Trainer:
         self.losses, self.seconds, self.error = [], [], None
 
     def step(self, batch):
-        inputs = [tensor.to(self.device) for tensor in batch]
         self.finish()
         start = time.perf_counter()
+        inputs = [tensor.to(self.device) for tensor in batch]
         self.optimizer.zero_grad()
         loss = self.model(*inputs)
         loss.backward()
@@ -120,6 +123,22 @@ def race(workload, engines, steps):
     return results
 
 
+def geometric_mean(results, engine):
+    """Of the engine's speed over eager's, or why there is none."""
+    if failed := [name for name, rows in results.items() if "error" in rows[engine]]:
+        return f"none ({', '.join(failed)} failed)"
+    return f"{statistics.geometric_mean(rows[engine]['vs_eager'] for rows in results.values()):.3g}"
+
+
+def print_means(results, engines):
+    others = {name: rows for name, rows in results.items() if name != OUTLIER}
+    for engine in engines:
+        cells = [f"vs_eager {geometric_mean(results, engine)}"]
+        if OUTLIER in results:
+            cells.append(f"without {OUTLIER} {geometric_mean(others, engine)}")
+        print(f"{'geometric mean':20}{engine:10}", "  ".join(cells))
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -156,6 +175,8 @@ def main():
                     for key, value in row.items()
                 )
                 print(f"{name:20}{engine:10}", "  ".join(cells), flush=True)
+    if len(results) > 1:
+        print_means(results, [engine for engine in engines if engine != "eager"])
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

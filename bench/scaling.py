@@ -34,10 +34,11 @@ def train(name, device, factor):
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     seconds = []
     for step in range(STEPS):
-        batch = [tensor.to(device) for tensor in model.batch(rng, step)]
+        batch = model.batch(rng, step)
         batch = [torch.cat([tensor] * factor) for tensor in batch] if factor > 1 else batch
         torch.get_device_module(device).synchronize()
         start = time.perf_counter()
+        batch = [tensor.to(device) for tensor in batch]
         optimizer.zero_grad()
         model(*batch).backward()
         optimizer.step()

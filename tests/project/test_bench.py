@@ -15,6 +15,20 @@ def test_a_race_reports_eagers_losses_and_steady_counters(tmp_path):
     assert row["compiles"] == row["forced_sizes"] == row["fallbacks"] == 0
 
 
+def test_the_mean_is_given_with_and_without_the_jagged_encoder(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    ratios = {"gpt": 1, "conv_net": 4, "jagged_encoder": 16}
+    results = {
+        name: {"bellows": {"vs_eager": ratio}, "inductor": {"vs_eager": 1}}
+        for name, ratio in ratios.items()
+    }
+    results["jagged_encoder"]["inductor"] = {"error": "no graph"}
+    importlib.import_module("race").print_means(results, ["bellows", "inductor"])
+    bellows, inductor = capsys.readouterr().out.splitlines()
+    assert bellows.endswith("vs_eager 4  without jagged_encoder 2")
+    assert inductor.endswith("vs_eager none (jagged_encoder failed)  without jagged_encoder 1")
+
+
 def test_the_padded_model_has_the_jagged_models_loss(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
     bench = importlib.import_module("jagged")
