@@ -4,8 +4,6 @@ from torch_xla import _settings
 
 __version__ = "2.9.0+bellows"
 
-# Bellows looks for this name while it starts, and then calls its device `xla`.
-_WANTED_HARDWARE = _settings.wanted_hardware()
 _settings.start_bellows()
 
 import torch  # noqa: E402

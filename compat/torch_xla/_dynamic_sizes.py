@@ -1,6 +1,7 @@
 """PyTorch/XLA's conventions for data-dependent sizes, which `XLA_EXPERIMENTAL` asks for."""
 
 import warnings
+from typing import Any
 
 import torch
 
@@ -11,26 +12,28 @@ from torch_bellows._numbers import Count
 _library = torch.library.Library("aten", "IMPL")
 
 
-def _as_bound(count: Count) -> str:
+def as_bound(count: Count) -> str:
     bound = _C.upper_bound(count)
     return str(int(count)) if bound is None else f"<={bound}"
 
 
-def _formatted(count: Count, spec: str) -> str:
-    return format(int(count), spec) if spec else _as_bound(count)
+def formatted(count: Count, spec: str) -> str:
+    return format(int(count), spec) if spec else as_bound(count)
 
 
 def _plain_ones(tensor: torch.Tensor) -> list[int]:
     return [dim for dim, size in enumerate(tensor.shape) if isinstance(size, int) and size == 1]
 
 
-def install() -> None:
-    for name, method in {"repr": _as_bound, "str": _as_bound, "format": _formatted}.items():
-        setattr(Count, f"__{name}__", method)
+def squeeze_plain_ones(operator: Any) -> None:
+    """Replaces `squeeze()` or `squeeze_()` by its form that names the dimensions."""
+
+    def kernel(tensor: torch.Tensor) -> Any:
+        return operator.overloadpacket.dims(tensor, _plain_ones(tensor))
+
     # Above autograd, whose formula for squeeze() would ask for the sizes. Inference mode skips
     # that level, so the device's own kernel is replaced too.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            _library.impl("squeeze", lambda x: x.squeeze(_plain_ones(x)), key)
-            _library.impl("squeeze_", lambda x: x.squeeze_(_plain_ones(x)), key)
+            _library.impl(operator, kernel, key)

@@ -8,7 +8,7 @@ import warnings
 _HARDWARE = {"CPU": "CPU", "CUDA": "CUDA", "GPU": "CUDA", "TPU": "TPU"}
 
 
-def wanted_hardware() -> str:
+def _wanted_hardware() -> str:
     given = os.environ.get("PJRT_DEVICE", "")
     if given and given not in _HARDWARE:
         valid = ", ".join(_HARDWARE)
@@ -17,6 +17,8 @@ def wanted_hardware() -> str:
 
 
 def start_bellows() -> None:
+    """Names the device `xla`, unless Bellows has started already."""
+    hardware = _wanted_hardware()
     if importlib.util.find_spec("torch_bellows") is None:
         raise ImportError("This torch_xla runs on torch-bellows. Install that first.")
     for name in ("XLA_USE_BF16", "XLA_DOWNCAST_BF16", "XLA_USE_SPMD"):
@@ -29,17 +31,25 @@ def start_bellows() -> None:
     has_dynamic_sizes = "nonzero" in experiments or "masked_select" in experiments
     defaults = {
         "BELLOWS_SIZES": "symbolic" if has_dynamic_sizes else "int",
-        "BELLOWS_BACKEND": "cpu" if wanted_hardware() in ("", "CPU") else "pjrt",
+        "BELLOWS_BACKEND": "cpu" if hardware in ("", "CPU") else "pjrt",
+    }
+    added = {name: value for name, value in defaults.items() if not os.environ.get(name)}
+    added |= {
+        "_BELLOWS_DEVICE_NAME": "xla",
+        "_BELLOWS_HARDWARE": hardware,
+        "_BELLOWS_INTERFACE_FILE": __file__,
     }
     # They are taken back, so that they do not reach a child process that uses Bellows directly.
-    added = {name: value for name, value in defaults.items() if not os.environ.get(name)}
     os.environ.update(added)
     try:
         importlib.import_module("torch_bellows")
     finally:
         for name in added:
             del os.environ[name]
-    if has_dynamic_sizes:
-        from torch_xla import _dynamic_sizes
 
-        _dynamic_sizes.install()
+    from torch_bellows._patches import patch
+    from torch_xla import _patches
+
+    patch.apply(_patches.DEVICE_NAME)
+    if has_dynamic_sizes:
+        patch.apply(_patches.DYNAMIC_SIZES)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from torch_bellows import _startup
+from torch_bellows import _naming, _startup
 
 _startup.register()
 
@@ -28,7 +28,7 @@ __all__ = [
 
 def device() -> torch.device:
     """The Bellows device."""
-    return torch.device(_startup.device_name(), 0)
+    return torch.device(_naming.device_name(), 0)
 
 
 def sync(wait: bool = False) -> None:

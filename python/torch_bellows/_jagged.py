@@ -1,8 +1,8 @@
-"""Jagged tensors on the device. This is the only file that touches PyTorch's private nested code.
+"""Jagged tensors on the device.
 
 PyTorch's subclass runs most operators on its values, and those need nothing from us. For work along
-the ragged dimension it reads lengths on the host or pads every sequence to the total length. The
-hook takes these functions over, above autograd, and writes them in dense differentiable operators.
+the ragged dimension it reads lengths on the host or pads every sequence to the total length. Here
+those functions are written in dense differentiable operators. `_patches/jagged.py` calls them.
 """
 
 import functools
@@ -21,6 +21,8 @@ from torch.nested._internal.nested_tensor import (
 
 # Each takes a function's arguments. It returns None to leave the call to PyTorch.
 Handler = Callable[..., Any]
+# The only functions whose first operand may be dense.
+PRODUCTS = (torch.matmul, torch.bmm, Tensor.matmul, Tensor.bmm, Tensor.__matmul__)
 
 
 def _like(x: NestedTensor, values: Tensor, ragged_dim: int) -> NestedTensor:
@@ -303,7 +305,7 @@ def _is_contiguous(x: NestedTensor, **options: Any) -> Any:
     return x.lengths() is None and x._values.is_contiguous(**options)
 
 
-def _handlers() -> dict[Callable[..., Any], Handler]:
+def handlers_by_function() -> dict[Callable[..., Any], Handler]:
     handlers: dict[Callable[..., Any], Handler] = {
         F.scaled_dot_product_attention: _attention,
         F.layer_norm: _layer_norm,
@@ -320,37 +322,6 @@ def _handlers() -> dict[Callable[..., Any], Handler]:
             for owner in (torch, Tensor, F):
                 if hasattr(owner, name):
                     handlers[getattr(owner, name)] = functools.partial(handler, name)
-    for product in (torch.matmul, torch.bmm, Tensor.matmul, Tensor.bmm, Tensor.__matmul__):
+    for product in PRODUCTS:
         handlers[product] = _matmul
     return handlers
-
-
-def install(device_type: str) -> None:
-    """Hooks PyTorch's jagged functions. Tensors on other devices go on as before."""
-    stock, handlers = ops.jagged_torch_function, _handlers()
-
-    @functools.wraps(stock)
-    def jagged_torch_function(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        handler = handlers.get(func)
-        first = args[0] if args else kwargs.get("query")
-        if handler and isinstance(first, Tensor) and first.device.type == device_type:
-            result = handler(*args, **kwargs) if first.is_nested or handler is _matmul else None
-            if result is not None:
-                return result
-        return stock(func, *args, **kwargs)
-
-    ops.jagged_torch_function = jagged_torch_function
-
-    # Under a count, the exact answer is a condition that PyTorch cannot hand to Python. Its callers
-    # copy when in doubt, so they get what `contiguous` decides.
-    question = torch.ops.aten.sym_is_contiguous.default
-    stock_answer = ops.JAGGED_OPS_TABLE[question]
-
-    def is_surely_contiguous(x: NestedTensor, memory_format: Any = torch.contiguous_format) -> Any:
-        values = x._values
-        is_counted = values.device.type == device_type and isinstance(values.numel(), torch.SymInt)
-        if not is_counted or x.lengths() is not None or memory_format == torch.preserve_format:
-            return stock_answer(x, memory_format)
-        return values.contiguous(memory_format=memory_format) is values
-
-    ops.JAGGED_OPS_TABLE[question] = is_surely_contiguous

@@ -1,8 +1,8 @@
 """Data-dependent numbers that behave as Python's own.
 
 PyTorch's symbolic classes are made for tracing: they cannot be hashed, formatted or pickled, and
-as the operand of a tensor they turn into a placeholder. Ours become the subclasses below as they
-are made, so those of a tracer stay as they are.
+as the operand of a tensor they turn into a placeholder. `_patches/numbers.py` makes ours the
+subclasses below.
 """
 
 import math
@@ -18,7 +18,6 @@ from torch_bellows import _C
 
 _value = _C.value_of
 _lazy = _C.number_operations
-_NativeNode = torch._C._SymNode  # type: ignore[attr-defined]
 _INT64_LIMIT = 2**62
 
 
@@ -42,18 +41,18 @@ def _fits(number: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, (numbers.Number, _Lazy))
+    return isinstance(value, (numbers.Number, LazyNumber))
 
 
 def plain(value: Any) -> Any:
-    return _value(value) if isinstance(value, _Lazy) else value
+    return _value(value) if isinstance(value, LazyNumber) else value
 
 
 def _on_value(function: Callable[..., Any]) -> Any:
     return lambda self, *args: function(_value(self), *args)
 
 
-class _Lazy:
+class LazyNumber:
     node: Any
 
     __bool__ = _on_value(bool)
@@ -77,10 +76,10 @@ class _Lazy:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return sys.modules["numpy"].array(_value(self), dtype)
 
-    def __copy__(self) -> "_Lazy":
+    def __copy__(self) -> "LazyNumber":
         return self
 
-    def __deepcopy__(self, memo: Any) -> "_Lazy":
+    def __deepcopy__(self, memo: Any) -> "LazyNumber":
         return self
 
     def __pos__(self) -> Any:
@@ -99,20 +98,20 @@ class _Lazy:
         return self if isinstance(self, Count) else int(self)
 
 
-class Count(_Lazy, torch.SymInt):
+class Count(LazyNumber, torch.SymInt):
     """An integer that depends on data. It is computed only when its value is needed."""
 
     __index__ = _on_value(operator.index)
     bit_length = _on_value(int.bit_length)
 
 
-class Ratio(_Lazy, torch.SymFloat):
+class Ratio(LazyNumber, torch.SymFloat):
     """A float computed from counts."""
 
     is_integer = _on_value(float.is_integer)
 
 
-class Condition(_Lazy, torch.SymBool):
+class Condition(LazyNumber, torch.SymBool):
     """A comparison of counts."""
 
     __index__ = _on_value(int)
@@ -136,13 +135,13 @@ def _define_operators() -> None:
     }
     for name, (lazy, kinds) in operators.items():
         method, reflected = _binary(getattr(operator, f"__{name}__"), lazy, kinds)
-        setattr(_Lazy, f"__{name}__", method)
-        setattr(_Lazy, f"__r{name}__", reflected)
+        setattr(LazyNumber, f"__{name}__", method)
+        setattr(LazyNumber, f"__r{name}__", reflected)
     for name in ("eq", "ne", "lt", "le", "gt", "ge"):
-        setattr(_Lazy, f"__{name}__", _binary(getattr(operator, name), name, reals)[0])
+        setattr(LazyNumber, f"__{name}__", _binary(getattr(operator, name), name, reals)[0])
     for name, function in {"min": min, "max": max}.items():
-        setattr(_Lazy, f"__sym_{name}__", _binary(function, name, reals)[0])
-    lazy_type: Any = _Lazy
+        setattr(LazyNumber, f"__sym_{name}__", _binary(function, name, reals)[0])
+    lazy_type: Any = LazyNumber
     lazy_type.__divmod__, lazy_type.__rdivmod__ = _binary(divmod, None, ())
     lazy_type.__pow__, lazy_type.__rpow__ = _power, _binary(pow, None, ())[1]
 
@@ -157,41 +156,6 @@ def _power(base: Any, exponent: Any) -> Any:
     return _value(base) ** plain(exponent)
 
 
-def _adopt(stock: Any, subclass: type) -> None:
-    stays_lazy = _C.sizes_are_symbolic()
-
-    def create(cls: type, node: Any = None) -> Any:
-        if cls is not stock or not isinstance(node, _NativeNode) or not _C.adopt_node(node):
-            return object.__new__(cls)
-        number: Any = object.__new__(subclass)
-        number.node = node
-        return number if stays_lazy else _value(number)
-
-    stock.__new__ = staticmethod(create)
-
-
-def _watch_placeholders() -> None:
-    """PyTorch sets this attribute on the tensor that stands in for a symbolic operand."""
-    name = "_wrapped_number"
-
-    def get(placeholder: torch.Tensor) -> Any:
-        if name not in vars(placeholder):
-            raise AttributeError(name)
-        return vars(placeholder)[name]
-
-    def put(placeholder: torch.Tensor, number: Any) -> None:
-        vars(placeholder)[name] = number
-        if isinstance(number, _Lazy):
-            _C.mark_placeholder(placeholder, number)
-
-    setattr(torch.Tensor, name, property(get, put))
-
-
-def install() -> None:
-    _watch_placeholders()
-    _define_operators()
-    _adopt(torch.SymInt, Count)
-    _adopt(torch.SymFloat, Ratio)
-    _adopt(torch.SymBool, Condition)
-    numbers.Integral.register(Count)
-    numbers.Real.register(Ratio)
+_define_operators()
+numbers.Integral.register(Count)
+numbers.Real.register(Ratio)

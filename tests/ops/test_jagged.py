@@ -49,9 +49,9 @@ def test_the_private_code_that_is_hooked_has_not_changed():
     advice = "PyTorch's nested tensors have changed: bring torch_bellows/_jagged.py up to date"
     dispatch = inspect.getsource(nested_tensor.NestedTensor.__torch_function__)
     assert "from .ops import jagged_torch_function" in dispatch, advice
-    assert ops.jagged_torch_function.__code__.co_filename.endswith("_jagged.py"), advice
+    assert ops.jagged_torch_function.__code__.co_filename.endswith("jagged.py"), advice
     answer = ops.JAGGED_OPS_TABLE[torch.ops.aten.sym_is_contiguous.default]
-    assert answer.__module__ == "torch_bellows._jagged", advice
+    assert answer.__module__ == "torch_bellows._patches.jagged", advice
     operands = ["query", "key", "value", "attn_mask"]
     lengths = ["ragged_idx", "min_seqlen", "max_seqlen"]
     expected = {

@@ -1,0 +1,1 @@
+"""All changes to other libraries' Python. `table.py` lists them, and `patch.py` makes them."""

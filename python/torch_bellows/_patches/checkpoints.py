@@ -1,43 +1,64 @@
 """Makes what `torch.save` writes open in plain PyTorch too, with `weights_only`."""
 
+import contextlib
 import pickle
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import serialization
 
-from torch_bellows import _numbers
+from torch_bellows._naming import device_name
+from torch_bellows._numbers import LazyNumber, plain
 
 # PyTorch reads a location in bytes as the same text, but never writes one. So plain PyTorch loads
 # these storages on the CPU, and with Bellows they can be told apart and go back to the device.
+# Checkpoints hold this value, so it can never change.
 _LOCATION = b"cpu"
 _BEFORE_STOCK_TAGGERS = 9
 
+Function = Callable[..., Any]
 
-class _Pickler(pickle._Pickler):
+
+def _reduce_sparse(obj: Any) -> Any:
+    """PyTorch would write a sparse tensor as a copy on the host and the device's name."""
+    is_sparse = type(obj) is torch.Tensor and obj.layout != torch.strided
+    if not is_sparse or obj.device.type != device_name():
+        return NotImplemented
+    parts: tuple[Any, ...]
+    if obj.is_sparse:
+        parts = (obj._indices(), obj._values(), obj.size(), obj.is_coalesced())
+    elif obj.layout in (torch.sparse_csr, torch.sparse_bsr):
+        parts = (obj.crow_indices(), obj.col_indices(), obj.values(), obj.size())
+    else:
+        parts = (obj.ccol_indices(), obj.row_indices(), obj.values(), obj.size())
+    return torch._utils._rebuild_sparse_tensor, (obj.layout, parts)
+
+
+class _HoldsCount(Exception):
+    pass
+
+
+class _FastPickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
-        """PyTorch would write a sparse tensor as a copy on the host and the device's name."""
-        name = torch._C._get_privateuse1_backend_name()
-        if type(obj) is not torch.Tensor or obj.layout == torch.strided or obj.device.type != name:
-            return NotImplemented
-        parts: tuple[Any, ...]
-        if obj.is_sparse:
-            parts = (obj._indices(), obj._values(), obj.size(), obj.is_coalesced())
-        elif obj.layout in (torch.sparse_csr, torch.sparse_bsr):
-            parts = (obj.crow_indices(), obj.col_indices(), obj.values(), obj.size())
-        else:
-            parts = (obj.ccol_indices(), obj.row_indices(), obj.values(), obj.size())
-        return torch._utils._rebuild_sparse_tensor, (obj.layout, parts)
+        if isinstance(obj, LazyNumber):
+            raise _HoldsCount
+        return _reduce_sparse(obj)
+
+
+class _CountPickler(pickle._Pickler):
+    """Only the pickler that is written in Python can put a literal in an object's place."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        return _reduce_sparse(obj)
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         """Writes a count as a literal. By itself it is a call, which `weights_only` refuses."""
-        super().save(_numbers.plain(obj), save_persistent_id)  # type: ignore[misc]
+        super().save(plain(obj), save_persistent_id)  # type: ignore[misc]
 
 
-def _with_plain_numbers(save: Callable[..., None]) -> Callable[..., None]:
-    own = types.SimpleNamespace(Pickler=_Pickler, dump=pickle.dump)
+def _with_pickler(save: Function, pickler: type) -> Function:
+    own = types.SimpleNamespace(Pickler=pickler, dump=pickle.dump)
 
     def wrapper(obj: Any, file: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         save(obj, file, own if module is pickle else module, *args, **kwargs)
@@ -45,33 +66,48 @@ def _with_plain_numbers(save: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def _pass_files_through_the_host(name: str) -> None:
-    """The older format, which `pickle` uses too, would take a storage's pointer for memory."""
-    write, read = torch.UntypedStorage._write_file, torch.UntypedStorage._set_from_file
+def save_zip(stock: Function) -> Function:
+    """Nothing reaches the file until the pickle is whole, so a save can start again."""
+    fast, with_counts = _with_pickler(stock, _FastPickler), _with_pickler(stock, _CountPickler)
 
+    def save(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(_HoldsCount):
+            return fast(*args, **kwargs)
+        return with_counts(*args, **kwargs)
+
+    return save
+
+
+def save_legacy(stock: Function) -> Function:
+    """This format goes to the file as it is pickled, so there is no second try."""
+    return _with_pickler(stock, _CountPickler)
+
+
+def write_through_host(stock: Function) -> Function:
     def write_file(storage: Any, *args: Any) -> Any:
-        return write(storage.cpu() if storage.device.type == name else storage, *args)
+        return stock(storage.cpu() if storage.device.type == device_name() else storage, *args)
 
+    return write_file
+
+
+def read_through_host(stock: Function) -> Function:
     def set_from_file(storage: Any, *args: Any) -> Any:
-        if storage.device.type != name:
-            return read(storage, *args)
-        return storage.copy_(read(torch.UntypedStorage(storage.nbytes()), *args))
+        if storage.device.type != device_name():
+            return stock(storage, *args)
+        return storage.copy_(stock(torch.UntypedStorage(storage.nbytes()), *args))
 
-    torch.UntypedStorage._write_file = write_file  # type: ignore[method-assign]
-    torch.UntypedStorage._set_from_file = set_from_file  # type: ignore[method-assign]
+    return set_from_file
 
 
-def install(name: str) -> None:
-    _pass_files_through_the_host(name)
-    decode = serialization._maybe_decode_ascii
+def tag_storages(register_package: Function) -> None:
+    def tag(storage: Any) -> bytes | None:
+        return _LOCATION if storage.device.type == device_name() else None
 
-    def tag(storage: Any) -> Any:
-        return _LOCATION if storage.device.type == name else None
+    register_package(_BEFORE_STOCK_TAGGERS, tag, lambda storage, location: None)
 
-    def decode_location(bytes_str: bytes | str) -> str:
-        return f"{name}:0" if bytes_str == _LOCATION else decode(bytes_str)
 
-    serialization.register_package(_BEFORE_STOCK_TAGGERS, tag, lambda storage, location: None)
-    serialization._maybe_decode_ascii = decode_location
-    serialization._save = _with_plain_numbers(serialization._save)
-    serialization._legacy_save = _with_plain_numbers(serialization._legacy_save)
+def decode_location(stock: Function) -> Function:
+    def decode(bytes_str: bytes | str) -> Any:
+        return f"{device_name()}:0" if bytes_str == _LOCATION else stock(bytes_str)
+
+    return decode

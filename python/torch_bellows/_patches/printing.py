@@ -1,14 +1,17 @@
-"""Prints a tensor from one copy on the host, where PyTorch would run a dozen operators on it."""
+"""Prints a tensor from one copy on the host."""
+
+from collections.abc import Callable
 
 import torch
-from torch import _tensor_str
+
+from torch_bellows._naming import device_name
+
+Printer = Callable[[torch.Tensor, int], str]
 
 
-def install() -> None:
-    stock = _tensor_str._tensor_str
+def from_host(stock: Printer) -> Printer:
+    def tensor_str(tensor: torch.Tensor, indent: int) -> str:
+        is_ours = tensor.device.type == device_name()
+        return stock(tensor.detach().cpu() if is_ours else tensor, indent)
 
-    def from_host(tensor: torch.Tensor, indent: int) -> str:
-        is_ours = tensor.device.type == torch._C._get_privateuse1_backend_name()
-        return str(stock(tensor.detach().cpu() if is_ours else tensor, indent))
-
-    _tensor_str._tensor_str = from_host
+    return tensor_str

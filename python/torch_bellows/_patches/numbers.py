@@ -1,0 +1,47 @@
+"""Catches the device's symbolic numbers as PyTorch makes and uses them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_bellows import _C
+from torch_bellows._numbers import LazyNumber, plain
+
+_NativeNode = torch._C._SymNode  # type: ignore[attr-defined]
+_WRAPPED_NUMBER = "_wrapped_number"
+
+
+def adopt_as(subclass: type, stock_class: type) -> Callable[[Any], Any]:
+    """Our numbers become `subclass` as they are made, so those of a tracer stay as they are."""
+
+    def replace(stock_new: Callable[[type], Any]) -> Any:
+        stays_lazy = _C.sizes_are_symbolic()
+
+        def create(cls: type, node: Any = None) -> Any:
+            is_native = cls is stock_class and isinstance(node, _NativeNode)
+            if not is_native or not _C.adopt_node(node):
+                return stock_new(cls)
+            number = stock_new(subclass)
+            number.node = node
+            return number if stays_lazy else plain(number)
+
+        return staticmethod(create)
+
+    return replace
+
+
+def watch_placeholders(_: Any) -> property:
+    """PyTorch sets this attribute on the tensor that stands in for a symbolic operand."""
+
+    def get(placeholder: torch.Tensor) -> Any:
+        if _WRAPPED_NUMBER not in vars(placeholder):
+            raise AttributeError(_WRAPPED_NUMBER)
+        return vars(placeholder)[_WRAPPED_NUMBER]
+
+    def put(placeholder: torch.Tensor, number: Any) -> None:
+        vars(placeholder)[_WRAPPED_NUMBER] = number
+        if isinstance(number, LazyNumber):
+            _C.mark_placeholder(placeholder, number)
+
+    return property(get, put)

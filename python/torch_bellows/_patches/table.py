@@ -1,0 +1,160 @@
+"""Every patch that Bellows makes. docs/pytorch-internals.md prints these rows."""
+
+import torch
+
+from torch_bellows._numbers import Condition, Count, Ratio
+from torch_bellows._patches import (
+    checkpoints,
+    gloo,
+    hub_kernels,
+    jagged,
+    numbers,
+    optimizers,
+    printing,
+)
+from torch_bellows._patches.expectations import Absent, HasKey, Native, Parameters, PlainConstructor
+from torch_bellows._patches.patch import Patch
+
+PASSES_THROUGH = "Passes through."
+
+PATCHES = (
+    # Numbers
+    *(
+        Patch(
+            target=f"torch:{stock.__name__}.__new__",
+            expects=PlainConstructor(),
+            replace=numbers.adopt_as(own, stock),
+            why=f"Makes the device's a `{own.__name__}`, which can be hashed, formatted and saved.",
+            off_device="Runs for each number that a tracer makes, and leaves it as it is.",
+        )
+        for stock, own in (
+            (torch.SymInt, Count),
+            (torch.SymFloat, Ratio),
+            (torch.SymBool, Condition),
+        )
+    ),
+    Patch(
+        target="torch:Tensor._wrapped_number",
+        expects=Absent(),
+        replace=numbers.watch_placeholders,
+        why="In `x * count`, PyTorch's C++ passes a made-up value and leaves the count only here.",
+        off_device="Keeps a tracer's number, as a plain attribute would.",
+    ),
+    # Checkpoints
+    Patch(
+        target="torch.serialization:_save",
+        expects=Parameters(
+            "obj", "zip_file", "pickle_module", "pickle_protocol", "_disable_byteorder_record"
+        ),
+        callers=("torch.serialization:save",),
+        replace=checkpoints.save_zip,
+        why="Writes counts and sparse tensors so that they load without Bellows.",
+        off_device="Looks at each object that is saved. The bytes are the same.",
+    ),
+    Patch(
+        target="torch.serialization:_legacy_save",
+        expects=Parameters("obj", "f", "pickle_module", "pickle_protocol"),
+        callers=("torch.serialization:save",),
+        replace=checkpoints.save_legacy,
+        why="The same for the older format, which `pickle` also uses for a storage.",
+        off_device="Uses the slower pickler that is written in Python.",
+    ),
+    Patch(
+        target="torch.serialization:register_package",
+        expects=Parameters("priority", "tagger", "deserializer"),
+        use=checkpoints.tag_storages,
+        why='Tags the device\'s storages `b"cpu"`, which plain PyTorch reads as the CPU.',
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.serialization:_maybe_decode_ascii",
+        expects=Parameters("bytes_str"),
+        callers=("torch.serialization:_load", "torch.serialization:_legacy_load"),
+        replace=checkpoints.decode_location,
+        why="Sends the storages with that tag back to the device.",
+        off_device='A location that Python 2 wrote, read with `encoding="bytes"`, looks the same.',
+    ),
+    Patch(
+        target="torch:UntypedStorage._write_file",
+        expects=Native(),
+        callers=("torch.serialization:_legacy_save",),
+        replace=checkpoints.write_through_host,
+        why="The older format would read memory at the storage's pointer, which is no address.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch:UntypedStorage._set_from_file",
+        expects=Native(),
+        callers=("torch.serialization:_legacy_load",),
+        replace=checkpoints.read_through_host,
+        why="The older format would write memory at the storage's pointer.",
+        off_device=PASSES_THROUGH,
+    ),
+    # Printing
+    Patch(
+        target="torch._tensor_str:_tensor_str",
+        expects=Parameters("self", "indent"),
+        callers=("torch._tensor_str:_str_intern",),
+        replace=printing.from_host,
+        why="Printing would run a dozen operators on the device.",
+        off_device=PASSES_THROUGH,
+    ),
+    # Jagged tensors
+    Patch(
+        target="torch.nested._internal.ops:jagged_torch_function",
+        expects=Parameters("func", "*args", "**kwargs"),
+        callers=("torch.nested._internal.nested_tensor:NestedTensor.__torch_function__",),
+        replace=jagged.take_over_functions,
+        why="Along the ragged dimension, PyTorch reads lengths on the host or pads to their total.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.nested._internal.ops:JAGGED_OPS_TABLE",
+        expects=HasKey(jagged.IS_CONTIGUOUS),
+        callers=("torch.nested._internal.ops:lookup_jagged",),
+        use=jagged.answer_contiguity,
+        why="Under a count, the exact answer is a condition that PyTorch cannot hand to Python.",
+        off_device=PASSES_THROUGH,
+    ),
+    # Optimizers
+    Patch(
+        target="torch.optim.optimizer:register_optimizer_step_pre_hook",
+        expects=Parameters("hook"),
+        use=lambda register: register(optimizers.settle_checks),
+        why="Adam counts its steps on the host, so a bad batch must raise before it starts.",
+        off_device="Every optimizer raises the device's late errors. Its closure is wrapped.",
+    ),
+    Patch(
+        target="torch.optim.optimizer:register_optimizer_step_post_hook",
+        expects=Parameters("hook"),
+        use=lambda register: register(optimizers.end_step),
+        why="Ends the step, so that a training loop needs no `sync()`.",
+        off_device="Every optimizer ends the device's step.",
+    ),
+    # torch.distributed, which a build of PyTorch may lack
+    Patch(
+        target="torch.distributed.distributed_c10d:Backend.backend_capability",
+        when_imported=True,
+        expects=HasKey("gloo"),
+        use=gloo.add_capability,
+        why="Lets a Gloo group take the device's tensors.",
+        off_device="Every Gloo group lists the device among its own.",
+    ),
+    Patch(
+        target="torch.distributed.distributed_c10d:Backend.default_device_backend_map",
+        when_imported=True,
+        expects=HasKey("cpu"),
+        use=gloo.make_default,
+        why="Makes Gloo the device's default back end.",
+        off_device=None,
+    ),
+    # Other libraries
+    Patch(
+        target="kernels.*.kernelize:_validate_device_type",
+        when_imported=True,
+        expects=Parameters("device_type"),
+        replace=hub_kernels.accept_device,
+        why="`train()` and `eval()` of a Transformers model would raise for an unknown device.",
+        off_device=PASSES_THROUGH,
+    ),
+)
