@@ -108,7 +108,9 @@ class _ImportWatcher(importlib.abc.MetaPathFinder):
         if not patches:
             return None
         later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later_finders)
+        # Before Python 3.12, a finder need not have this method.
+        searches = (finder.find_spec for finder in later_finders if hasattr(finder, "find_spec"))
+        specs = (search(name, path, target) for search in searches)
         spec = next(filter(None, specs), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
