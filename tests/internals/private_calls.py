@@ -1,0 +1,90 @@
+"""The private Python that Bellows calls but does not change."""
+
+from typing import NamedTuple
+
+from torch_bellows._patches.expectations import MISSING, Expectation, Native, Parameters, Schema
+
+
+class Exists(Expectation):
+    def __str__(self):
+        return "defined"
+
+    def holds_for(self, target):
+        return target is not MISSING
+
+
+class Call(NamedTuple):
+    target: str
+    expects: Expectation
+    file: str
+
+    def manual_row(self):
+        return f"| `{self.target.replace(':', '.')}` | {self.expects} | `{self.file}` |"
+
+
+def _calls(file, targets):
+    return [Call(target, expects, file) for target, expects in targets.items()]
+
+
+_NESTED = "torch.nested._internal"
+_OPERANDS = ("query", "key", "value", "attn_mask")
+_RAGGED = ("ragged_idx", "min_seqlen", "max_seqlen")
+
+# Instances have these, so the class cannot be asked.
+JAGGED_ATTRIBUTES = ("_values", "_ragged_idx", "_maybe_min_seqlen", "_maybe_max_seqlen")
+
+CALLS = [
+    *_calls("torch_bellows/_naming.py", {"torch._C:_get_privateuse1_backend_name": Native()}),
+    *_calls(
+        "torch_bellows/_startup.py",
+        {"torch:_register_device_module": Parameters("device_type", "module")},
+    ),
+    *_calls("torch_bellows/_patches/numbers.py", {"torch._C:_SymNode": Native()}),
+    *_calls(
+        "torch_bellows/_patches/checkpoints.py",
+        {
+            "pickle:_Pickler.save": Parameters("self", "obj", "save_persistent_id"),
+            "torch._utils:_rebuild_sparse_tensor": Parameters("layout", "data"),
+            "torch:Tensor._indices": Native(),
+            "torch:Tensor._values": Native(),
+        },
+    ),
+    *_calls(
+        "torch_bellows/_patches/expectations.py",
+        {"torch:ops.aten.squeeze.default._schema": Native()},
+    ),
+    *_calls(
+        "torch_bellows/_jagged.py",
+        {
+            f"{_NESTED}.sdpa:jagged_scaled_dot_product_attention": Parameters(
+                *_OPERANDS, "dropout_p", "is_causal", "scale", "enable_gqa"
+            ),
+            f"{_NESTED}.sdpa:_autocast": Parameters(*_OPERANDS),
+            f"{_NESTED}.sdpa:_validate_sdpa_input": Parameters(
+                *_OPERANDS, "dropout_p", "is_causal", "scale"
+            ),
+            f"{_NESTED}.ops:_get_padding_value": Parameters("dtype", "padding_type"),
+            f"{_NESTED}.nested_tensor:nested_from_padded": Parameters(
+                "padded", "offsets", *_RAGGED, "sum_S"
+            ),
+            f"{_NESTED}.nested_tensor:nested_view_from_values_offsets_lengths": Parameters(
+                "values", "offsets", "lengths", *_RAGGED
+            ),
+            "torch:_check": Parameters("cond", "message"),
+            "torch:_assert_async": Native(),
+            "torch:ops.aten._efficient_attention_forward": Exists(),
+            "torch:ops.aten._padded_dense_to_jagged_forward.default": Schema(
+                "aten::_padded_dense_to_jagged_forward"
+                "(Tensor dense, Tensor[] offsets, SymInt? total_L=None) -> Tensor"
+            ),
+        },
+    ),
+    *_calls(
+        "torch_xla/_collectives.py",
+        {
+            "torch.distributed.distributed_c10d:_get_default_store": Parameters(),
+            "torch.distributed:ProcessGroup._set_default_backend": Native(),
+            "torch.distributed:ProcessGroup._register_backend": Native(),
+        },
+    ),
+]
