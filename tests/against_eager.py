@@ -7,6 +7,14 @@ import torch
 from torch.utils import _pytree as pytree
 
 import torch_bellows
+from tests.compare import Room, assert_same
+
+LARGE_RESULTS = Room(
+    "the loss takes a sine, which turns the last place of a large result into an absolute error",
+    rtol=1e-4,
+    atol=1e-4,
+)
+CANCELLING_SUMS = Room("a gradient sums many terms that are larger than what is left", atol=5e-5)
 
 
 def randn(*shape, seed=0, dtype=torch.float32):
@@ -25,15 +33,20 @@ def _strides(tensor):
     return [] if 0 in sizes else [int(stride) for size, stride in pairs if size > 1]
 
 
+def _loss(result):
+    """At least in float32, and never narrower than the result, or it would round the gradient."""
+    return (result.to(torch.promote_types(result.dtype, torch.float32)) + 1).sin().sum()
+
+
 def _run(function, arguments, device, gradients):
     placed = [argument.to(device, copy=True) for argument in arguments]
     leaves = [x.requires_grad_() for x in placed if gradients and x.is_floating_point()]
     results = pytree.tree_leaves(function(*placed))
-    losses = [(result.float() + 1).sin().sum() for result in results if result.requires_grad]
+    losses = [_loss(result) for result in results if result.requires_grad]
     return results, torch.autograd.grad(sum(losses), leaves, allow_unused=True) if losses else ()
 
 
-def check(function, *arguments, gradients=True, strides=True, reference=None, **tolerances):
+def check(function, *arguments, gradients=True, strides=True, reference=None, gradient_room=None):
     """Also requires that nothing falls back or is read. Returns the counters."""
     expected = _run(reference or function, arguments, "cpu", gradients)
     torch_bellows.reset_counters()
@@ -41,9 +54,8 @@ def check(function, *arguments, gradients=True, strides=True, reference=None, **
         actual = _run(function, arguments, torch_bellows.device(), gradients)
     torch_bellows.sync(wait=True)
     counters = torch_bellows.counters()
-    read = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), actual)
-    tolerances = tolerances or {"rtol": 1e-4, "atol": 1e-4}
-    torch.testing.assert_close(read, expected, equal_nan=True, **tolerances)
+    assert_same(actual[0], expected[0])
+    assert_same(actual[1], expected[1], gradient_room)
     if strides:
         got, wanted = ([_strides(x) for x in run[0]] for run in (actual, expected))
         assert got == wanted, f"strides {got} in place of {wanted}"

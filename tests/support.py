@@ -1,4 +1,4 @@
-"""Comparing whole programs with eager, and running Python in a process of its own."""
+"""Collecting cases, and running Python in a process of its own."""
 
 import inspect
 import os
@@ -9,35 +9,10 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
-HALF_TOLERANCE = {"rtol": 2e-2, "atol": 2e-2}
-TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
 
 
 def seeded_randn(seed, *shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
-
-
-def assert_same(actual, expected):
-    """Compares nested results. Tensors must also agree in shape and dtype."""
-    if isinstance(expected, (tuple, list)):
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair)
-    elif isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        assert_same(list(actual.values()), list(expected.values()))
-    elif isinstance(expected, torch.Tensor):
-        tolerance = {}
-        if expected.dtype in (torch.float16, torch.bfloat16):
-            tolerance = HALF_TOLERANCE
-        elif expected.is_floating_point() or expected.is_complex():
-            tolerance = TOLERANCE
-        torch.testing.assert_close(
-            actual.detach().cpu(), expected.detach(), equal_nan=True, **tolerance
-        )
-    elif isinstance(expected, float):
-        torch.testing.assert_close(float(actual), expected, equal_nan=True, **TOLERANCE)
-    else:
-        assert actual == expected
 
 
 def cases_of(module):

@@ -17,6 +17,7 @@ import torch_xla.distributed.parallel_loader as pl
 import torch_xla.distributed.spmd as xs
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
+from tests.compare import assert_same
 from torch_xla.experimental.custom_kernel import flash_attention
 
 
@@ -113,7 +114,8 @@ def test_saved_and_copied_models_keep_their_values():
     xm.save(copy.deepcopy(model).state_dict(), file)
     file.seek(0)
     loaded = torch.load(file)
-    torch.testing.assert_close(loaded["running_mean"], torch.tensor([0.15, 0.25, 0.35]))
+    assert loaded["running_mean"].is_cpu
+    assert_same(loaded["running_mean"], torch.tensor([0.15, 0.25, 0.35]))
     assert loaded._metadata == model.state_dict()._metadata
 
 

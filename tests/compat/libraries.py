@@ -10,7 +10,7 @@ from torch import nn
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 import torch_xla.debug.metrics as met
-from tests.support import assert_same
+from tests.compare import assert_same
 
 
 @pytest.fixture(autouse=True)

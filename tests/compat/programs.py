@@ -5,8 +5,9 @@ import torch
 from torch import nn
 
 import torch_xla.core.xla_model as xm
+from tests.compare import assert_same
 from tests.programs import selections
-from tests.support import assert_same, cases_of
+from tests.support import cases_of
 
 CASES = cases_of(selections)
 

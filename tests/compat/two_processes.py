@@ -7,7 +7,8 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.xla_backend
 import torch_xla.runtime as xr
-from tests.support import assert_same, seeded_randn
+from tests.compare import assert_same
+from tests.support import seeded_randn
 
 
 def check_collectives(rank):

@@ -1,19 +1,16 @@
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
+
+from tests.compare import assert_same, on_host
 
 
-def on_host(tree):
-    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), tree)
-
-
-def assert_as_eager(program, rtol=1e-4, atol=1e-5):
+def assert_as_eager(program, room=None):
     """`program(device)` gives on Bellows what it gives on the CPU, from the same seed."""
     results = []
     for device in ("bellows", "cpu"):
         torch.manual_seed(0)
         results.append(on_host(program(device)))
-    torch.testing.assert_close(*results, rtol=rtol, atol=atol)
+    assert_same(*results, room)
 
 
 def classifier(device):

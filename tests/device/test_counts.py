@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import torch_bellows
+from tests.compare import assert_same
 from tests.support import run_python
 
 USES = {
@@ -44,7 +45,7 @@ def test_dividing_by_a_count_raises_only_for_zero(name):
     divide, x = DIVISIONS[name], torch.arange(10).to("bellows")
     with torch_bellows.strict():
         scaled = x * divide(x[x > 5].size(0))
-    torch.testing.assert_close(scaled.cpu(), x.cpu() * divide(4))
+    assert_same(scaled.cpu(), x.cpu() * divide(4))
     with pytest.raises(ZeroDivisionError, match="test_counts.py"):
         divide(x[x > 9].size(0))
         torch_bellows.sync()

@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_bellows
+from tests.compare import assert_identical, assert_same, on_host
 from tests.device.support import (
     batch,
     classifier,
-    on_host,
     train_step,
 )
 from tests.support import run_python
@@ -68,10 +68,10 @@ def test_a_bad_batch_leaves_weights_and_optimizer_as_they_were(spoiled, options)
             before = copy.deepcopy(on_host(state))
             with pytest.raises(IndexError):
                 train_step(model, optimizer, *(x.to(device) for x in data.values()))
-            torch.testing.assert_close(on_host(state), before, rtol=0, atol=0)
+            assert_identical(state, before)
         return on_host(model.state_dict())
 
-    torch.testing.assert_close(train("bellows"), train("cpu"), rtol=1e-4, atol=1e-5)
+    assert_same(train("bellows"), train("cpu"))
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -86,7 +86,7 @@ def test_a_mistake_in_a_closure_stops_the_step(by_name):
     with pytest.raises(IndexError):
         optimizer.step(closure=closure) if by_name else optimizer.step(closure)
     assert not optimizer.state
-    torch.testing.assert_close(on_host(model.state_dict()), before, rtol=0, atol=0)
+    assert_identical(model.state_dict(), before)
 
 
 def test_only_what_depends_on_a_mistake_is_lost():
@@ -141,7 +141,7 @@ def test_four_threads_train_at_once_and_keep_their_errors():
     with ThreadPoolExecutor(4) as pool:
         actual = list(pool.map(lambda number: train(number, "bellows", together.wait), range(4)))
     expected = [train(number, "cpu", lambda: None) for number in range(4)]
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+    assert_same(actual, expected)
 
 
 def test_a_pending_mistake_does_not_reach_another_thread():

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import torch_bellows
+from tests.compare import assert_same
 from tests.device.support import batch, classifier, train_step
 
 MIB = 2**20
@@ -145,7 +146,7 @@ def test_a_sparse_selection_takes_memory_by_its_count():
         mask[places.to("bellows")] = True
         with torch_bellows.strict():
             result = layer(mask.nonzero() / 1e8)
-        torch.testing.assert_close(result.cpu(), expected)
+        assert_same(result.cpu(), expected)
     assert peak.bytes < mask.nbytes + 4 * MIB
 
 

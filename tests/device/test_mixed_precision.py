@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_bellows  # noqa: F401
+from tests.compare import Room
 from tests.device.support import assert_as_eager, batch, classifier, gradients, loss_of
 
 OPERATORS = {
@@ -58,7 +59,9 @@ def test_autocast_trains_as_on_the_cpu(dtype):
         loss.backward()
         return logits, loss, exact, gradients(model)
 
-    assert_as_eager(program, rtol=torch.finfo(dtype).eps, atol=torch.finfo(dtype).eps / 4)
+    eps = torch.finfo(dtype).eps
+    room = Room("the gradients are float32, but sums of narrow terms", rtol=eps, atol=eps / 4)
+    assert_as_eager(program, room)
 
 
 @pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell])
@@ -71,9 +74,10 @@ def test_recurrent_layers_under_autocast(kind):
         result.sum().backward()
         return result, gradients(model)
 
+    room = Room("eager rounds to bfloat16 at other points of each step", rtol=2**-5, atol=2**-5)
     # On processors without instructions for bfloat16, oneDNN refuses eager's LSTM.
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        assert_as_eager(program, rtol=2**-5, atol=2**-5)
+        assert_as_eager(program, room)
 
 
 def test_autocast_leaves_cpu_tensors_alone():

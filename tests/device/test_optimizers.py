@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import torch_bellows
+from tests.compare import assert_same
 from tests.device.support import assert_as_eager, batch, classifier, gradients, loss_of
 
 SPECIAL = (torch.optim.Optimizer, torch.optim.SparseAdam)
@@ -104,5 +105,5 @@ def test_a_compiled_optimizer_step_on_the_cpu_is_still_one_graph():
         return graph
 
     torch.compile(lambda: optimizer.step(), backend=backend)()
-    torch.testing.assert_close(list(model.parameters()), expected)
+    assert_same(list(model.parameters()), expected)
     assert len(graphs) == 1

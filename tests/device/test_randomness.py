@@ -5,7 +5,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torch_bellows
-from tests.device.support import gradients, on_host
+from tests.compare import assert_same, on_host
+from tests.device.support import gradients
 
 
 def draw(generator=None):
@@ -52,7 +53,7 @@ def test_dropout_drops_at_its_rate_and_its_gradient_follows():
     x = torch.ones(20_000, device="bellows", requires_grad=True)
     y = F.dropout(x, 0.25)
     y.sum().backward()
-    torch.testing.assert_close(y.detach().cpu().unique(), torch.tensor([0, 1 / 0.75]))
+    assert_same(y.detach().cpu().unique(), torch.tensor([0, 1 / 0.75]))
     assert (y == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
     assert torch.equal(x.grad, y)
     assert not torch.equal(F.dropout(x, 0.25), y)
@@ -71,7 +72,7 @@ def test_checkpointing_replays_dropout(reentrant):
         return on_host(gradients(block))
 
     recomputed = run(lambda rows: checkpoint(block, rows, use_reentrant=reentrant))
-    torch.testing.assert_close(recomputed, run(block))
+    assert_same(recomputed, run(block))
 
 
 LIKE_ANOTHER = {

@@ -5,6 +5,7 @@ import io
 import pytest
 import torch
 
+from tests.compare import Room
 from tests.device.support import assert_as_eager
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* beta state")
@@ -58,7 +59,7 @@ def test_a_graph_convolution_trains(layout):
         (adjacency @ layer(features)).square().sum().backward()
         return layer.weight.grad
 
-    assert_as_eager(program)
+    assert_as_eager(program, Room("the gradient sums terms of up to 100 that cancel", atol=5e-5))
 
 
 def test_a_compressed_tensor_is_built_from_parts_and_checked():

@@ -12,11 +12,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_bellows  # noqa: F401
+from tests.compare import assert_same
 from tests.device.support import (
     assert_as_eager,
     batch,
     classifier,
-    on_host,
     train_step,
 )
 from tests.support import run_python
@@ -91,7 +91,7 @@ def test_training_resumes_from_a_checkpoint(tmp_path):
     resumed_optimizer.load_state_dict(moments)
     train_step(model, optimizer, *data)
     train_step(resumed, resumed_optimizer, *data)
-    torch.testing.assert_close(on_host(resumed.state_dict()), on_host(model.state_dict()))
+    assert_same(resumed.state_dict(), model.state_dict())
 
 
 def test_a_checkpoint_opens_without_bellows(tmp_path):

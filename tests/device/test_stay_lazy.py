@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 
 import torch_bellows
-from tests.support import assert_same
+from tests.against_eager import LARGE_RESULTS
+from tests.compare import assert_same
 
 ROWS, WIDTH = 40, 8
 COUNTS = (11, 23, 0, 1, 2, 17, ROWS)
@@ -18,6 +19,8 @@ LATER_COUNTS = (29, 3, 36)
 # Where a count is known to be 0 or 1, PyTorch itself calls other operators for these. Each such
 # case is compiled once.
 BRANCH_ON_KNOWN_COUNTS = ("reshape", "sized_by_count", "write_back")
+# These sum over all the rows.
+HAVE_LARGE_RESULTS = ("transpose", "two_masks_joined")
 
 
 def write_back(x, w, m):
@@ -79,11 +82,14 @@ def evaluate(pattern, count, device):
 
 
 def counters_by_count(pattern, counts):
+    room = LARGE_RESULTS if pattern in map(PATTERNS.get, HAVE_LARGE_RESULTS) else None
     for count in counts:
         torch_bellows.reset_counters()
-        results = evaluate(pattern, count, torch_bellows.device())
+        result, *gradients = evaluate(pattern, count, torch_bellows.device())
         counters = torch_bellows.counters()
-        assert_same(results, evaluate(pattern, count, "cpu"))
+        expected, *expected_gradients = evaluate(pattern, count, "cpu")
+        assert_same(result, expected)
+        assert_same(gradients, expected_gradients, room)
         yield count, counters
 
 

@@ -152,4 +152,5 @@ def test_the_fine_tuning_example_learns_as_eager_does(tmp_path, monkeypatch, cap
         return [float(re.search(r"loss (\S+)", step)[1]) for step in steps], text
 
     losses, text = losses_and_text("cpu")
+    # The example prints three decimals.
     assert losses_and_text("bellows") == (pytest.approx(losses, abs=2e-3), text)

@@ -13,7 +13,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_bellows
-from tests.support import assert_same, cases_of, seeded_randn
+from tests.compare import assert_same
+from tests.support import cases_of, seeded_randn
 
 
 def case_all_reduce_changes_only_its_tensor(rank, device):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_bellows
-from tests.against_eager import check_over_counts, randint, randn
+from tests.against_eager import CANCELLING_SUMS, check_over_counts, randint, randn
 
 CONVOLUTIONS = {False: (F.conv1d, F.conv2d, F.conv3d)}
 CONVOLUTIONS[True] = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
@@ -68,5 +68,7 @@ def test_any_geometry(kind, transposed):
 
 @pytest.mark.parametrize(("window", "groups"), [(1, 1), (3, 1), (3, 4)])
 def test_over_a_count_of_images(window, groups):
-    weight = randn(4, 4 // groups, window, window)
-    check_over_counts(lambda x, w: F.conv2d(x, w, groups=groups), randn(7, 4, 5, 6), weight)
+    operands = randn(7, 4, 5, 6), randn(4, 4 // groups, window, window)
+    check_over_counts(
+        lambda x, w: F.conv2d(x, w, groups=groups), *operands, gradient_room=CANCELLING_SUMS
+    )

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_bellows
+from tests.compare import assert_same
 
 SETTINGS = [
     (torch.optim.Adam, {}),
@@ -43,7 +44,7 @@ def test_steps_are_eagers(make, settings, variant):
     torch_bellows.reset_counters()
     actual = train("bellows", make, settings, **variant)
     assert torch_bellows.counters()["fallbacks"] == 0
-    torch.testing.assert_close(actual, train("cpu", make, settings, **variant), check_device=False)
+    assert_same(actual, train("cpu", make, settings, **variant))
 
 
 def scale_history(device):
@@ -61,5 +62,5 @@ def scale_history(device):
 
 def test_the_scale_grows_and_backs_off_as_in_eager():
     torch_bellows.reset_counters()
-    torch.testing.assert_close(scale_history("bellows"), scale_history("cpu"), equal_nan=True)
+    assert_same(scale_history("bellows"), scale_history("cpu"))
     assert torch_bellows.counters()["fallbacks"] == 0

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.against_eager import cases, check, check_error, check_over_counts, randn
+from tests.against_eager import CANCELLING_SUMS, cases, check, check_error, check_over_counts, randn
 
 SIGNAL, IMAGE, VOLUME = randn(2, 4, 9), randn(2, 4, 6, 8), randn(2, 4, 4, 5, 6)
 CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
@@ -25,7 +25,7 @@ CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
     }
 )
 def test_convolution(case):
-    check(*case, rtol=1e-3, atol=1e-3)
+    check(*case, gradient_room=CANCELLING_SUMS)
 
 
 @cases(
@@ -85,7 +85,7 @@ def test_grid_sampling(mode, padding, align_corners):
         grid = F.affine_grid(theta, (2, 4, 3, 5), align_corners)
         return F.grid_sample(image, grid, mode, padding, align_corners)
 
-    check(sample, IMAGE, randn(2, 2, 3), rtol=1e-3, atol=1e-3)
+    check(sample, IMAGE, randn(2, 2, 3), gradient_room=CANCELLING_SUMS)
 
 
 def test_batch_that_is_a_count():
@@ -93,7 +93,7 @@ def test_batch_that_is_a_count():
         pooled = F.max_pool2d(F.conv2d(images, weight, padding=1), 2)
         return F.avg_pool2d(F.interpolate(pooled, scale_factor=2), 2)
 
-    check_over_counts(network, randn(6, 2, 4, 4), randn(3, 2, 3, 3), rtol=1e-3, atol=1e-3)
+    check_over_counts(network, randn(6, 2, 4, 4), randn(3, 2, 3, 3))
 
 
 @cases(

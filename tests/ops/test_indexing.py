@@ -5,7 +5,15 @@ import torch
 import torch.nn.functional as F
 
 import torch_bellows
-from tests.against_eager import cases, check, check_error, check_over_counts, randint, randn
+from tests.against_eager import (
+    LARGE_RESULTS,
+    cases,
+    check,
+    check_error,
+    check_over_counts,
+    randint,
+    randn,
+)
 
 X = randn(5, 4, 3)
 ROWS = randn(7, 4)
@@ -283,5 +291,7 @@ def test_a_loop_over_slices_compiles_nothing_for_more_turns(case):
         return state
 
     for turns in (6, 7, 15, 22):
-        counters = check(lambda x, turns=turns: loop(x, turns), randn(26, 27, 28))
+        counters = check(
+            lambda x, turns=turns: loop(x, turns), randn(26, 27, 28), gradient_room=LARGE_RESULTS
+        )
         assert turns < 10 or counters["compiles"] == 0, turns

@@ -11,7 +11,8 @@ from torch.nested._internal import nested_tensor, ops, sdpa
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torch_bellows
-from tests.against_eager import cases, check, randint, randn
+from tests.against_eager import CANCELLING_SUMS, cases, check, randint, randn
+from tests.compare import assert_same
 
 OFFSETS = torch.tensor([0, 3, 3, 4, 9])
 VALUES = randn(9, 8)
@@ -171,7 +172,7 @@ def test_attention_keeps_a_special_value_in_its_sequence(spoiled, special):
     with sdpa_kernel(SDPBackend.MATH):
         expected = run("cpu", each)
     assert not expected.isfinite().all() and expected[:, 3:].isfinite().all()
-    torch.testing.assert_close(actual, expected, equal_nan=True)
+    assert_same(actual, expected)
 
 
 def test_attention_with_holes():
@@ -230,8 +231,8 @@ def test_attention_with_dropout():
     dropped.sum().backward()
     dropped = dropped.detach().cpu()
     assert 0 < dropped.count_nonzero() < weights.count_nonzero()
-    torch.testing.assert_close(dropped, weights * 2 * (dropped != 0))
-    torch.testing.assert_close(one_hot.grad[:, 0].cpu(), dropped.sum(0))
+    assert_same(dropped, weights * 2 * (dropped != 0))
+    assert_same(one_hot.grad[:, 0].cpu(), dropped.sum(0))
 
 
 def test_new_lengths_totals_and_batch_sizes_compile_nothing():
@@ -276,7 +277,7 @@ def test_views_and_pooling_of_values_from_a_mask():
         return y.values(), y.amax(1), y.transpose(1, 2) @ y
 
     mask = torch.arange(6) < torch.tensor([[2], [6], [1], [3]])
-    check(run, randn(4, 6, 8), mask, randn(24, 8), strides=False)
+    check(run, randn(4, 6, 8), mask, randn(24, 8), strides=False, gradient_room=CANCELLING_SUMS)
 
 
 @pytest.mark.parametrize("offsets", [[0, 5, 3, 9], [0, 4, 10**9], [-2, 4, 9]], ids=str)
@@ -320,7 +321,7 @@ def test_views_share_storage(case):
     case(jagged(values, OFFSETS.to("bellows"))).values().sum().backward()
     covered = torch.zeros_like(VALUES)
     case(jagged(covered, OFFSETS)).values().fill_(1)
-    torch.testing.assert_close(values.grad.cpu(), covered)
+    assert_same(values.grad.cpu(), covered)
 
 
 def test_construction_and_moving():
@@ -332,5 +333,6 @@ def test_construction_and_moving():
         torch.nested.as_nested_tensor(on_device, layout=torch.jagged),
     ):
         assert x.device.type == x.offsets().device.type == "bellows"
-        torch.testing.assert_close([part.cpu() for part in x.unbind()], parts)
-        torch.testing.assert_close(list(x.cpu().unbind()), parts)
+        assert_same(x.unbind(), parts)
+        assert x.cpu().device.type == "cpu"
+        assert_same(x.cpu().unbind(), parts)

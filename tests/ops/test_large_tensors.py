@@ -4,7 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.against_eager import check, check_over_counts, randint, randn
+from tests.against_eager import (
+    LARGE_RESULTS,
+    check,
+    check_over_counts,
+    randint,
+    randn,
+)
+from tests.compare import Room
 
 SHAPES = [(2111, 67), (301, 1031), (40_001, 5)]
 
@@ -33,12 +40,16 @@ FUNCTIONS = {
     "loss": classifier_loss,
     "groups": summed_by_group,
 }
+GRADIENT_ROOMS = {
+    **dict.fromkeys(["math", "extremes", "slices", "transposed"], LARGE_RESULTS),
+    "softmax": Room("eager's own sum over 40,001 rows is off by 1e-5 of its value", rtol=5e-5),
+}
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_as_eager(name, shape):
-    check(FUNCTIONS[name], randn(*shape))
+    check(FUNCTIONS[name], randn(*shape), gradient_room=GRADIENT_ROOMS.get(name))
 
 
 def test_layers_over_changing_counts():

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.against_eager import cases, check, check_error, check_over_counts, randint, randn
+from tests.compare import assert_same
 
 A, B = randn(5, 4), randn(4, 3)
 BATCH_A, BATCH_B = randn(2, 5, 4), randn(2, 4, 3)
@@ -31,7 +32,7 @@ def test_products(case):
 
 
 def test_narrow_floats_round_once():
-    check(F.linear, A.bfloat16(), B.t().bfloat16(), randn(3).bfloat16(), rtol=1.6e-2, atol=1e-5)
+    check(F.linear, A.bfloat16(), B.t().bfloat16(), randn(3).bfloat16())
 
 
 @pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, torch.inf])
@@ -87,4 +88,4 @@ def test_attention_gradient_drops_the_same_weights():
     weights = F.scaled_dot_product_attention(query, query, value, dropout_p=0.5)
     weights.sum().backward()
     assert 0 < (weights == 0).sum() < 36
-    torch.testing.assert_close(value.grad[0, 0, :, 0].cpu(), weights[0, 0].sum(0).cpu())
+    assert_same(value.grad[0, 0, :, 0].cpu(), weights[0, 0].sum(0).cpu())

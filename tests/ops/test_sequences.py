@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_bellows
 from tests.against_eager import cases, check, check_error, check_over_counts, randint, randn
+from tests.compare import assert_same
 
 KINDS = {
     "tanh": nn.RNN,
@@ -113,7 +114,7 @@ def test_checkpointing(reentrant):
 
     layer, x = nn.LSTM(4, 6), randn(3, 2, 4)
     actual = gradient(copy.deepcopy(layer).to("bellows"), x.to("bellows"))
-    torch.testing.assert_close(actual, gradient(layer, x))
+    assert_same(actual, gradient(layer, x))
 
 
 def test_inference_mode():
@@ -127,7 +128,7 @@ def test_a_batch_of_gradients():
     expected = torch.autograd.functional.jacobian(lambda x: layer(x)[0], x)
     layer, x = layer.to("bellows"), x.to("bellows")
     actual = torch.autograd.functional.jacobian(lambda x: layer(x)[0], x, vectorize=True)
-    torch.testing.assert_close(actual.cpu(), expected)
+    assert_same(actual.cpu(), expected)
 
 
 @each_kind

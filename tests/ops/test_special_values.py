@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_bellows
+from tests.compare import assert_same
 
 MAGNITUDES = (0, 1e-30, 1e-6, 0.25, 0.5, 0.999, 1, 1.5, 2, 2.5, 3, 8, 21, 89, 1e3, 1e30, math.inf)
 FLOATS = (math.nan, *MAGNITUDES, *(-float(magnitude) for magnitude in MAGNITUDES))
@@ -43,7 +44,7 @@ def assert_compiles_to_eager(function, *tensors):
     torch_bellows.reset_counters()
     actual = function(*(tensor.to("bellows") for tensor in tensors)).cpu()
     assert torch_bellows.counters()["fallbacks"] == 0
-    torch.testing.assert_close(actual, function(*tensors), equal_nan=True)
+    assert_same(actual, function(*tensors))
 
 
 def integers(dtype):
@@ -114,7 +115,7 @@ def test_numbers_outside_the_dtype(function, number):
         with pytest.raises(RuntimeError):
             function(values.to("bellows"), number).cpu()
     else:
-        torch.testing.assert_close(function(values.to("bellows"), number).cpu(), expected)
+        assert_same(function(values.to("bellows"), number).cpu(), expected)
 
 
 @pytest.mark.parametrize(

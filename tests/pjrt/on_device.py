@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_bellows
-from tests.support import assert_same
+from tests.compare import Room, assert_same
 
 DEVICE = torch_bellows.device()
 
@@ -57,10 +57,11 @@ def test_growing_inputs_compile_once_for_each_doubling():
 def test_a_product_sees_each_update_of_a_donated_weight():
     x, weight = torch.randn(1024, 2048), torch.randn(2048, 256)
     rows, updated = x.to(DEVICE), weight.to(DEVICE)
+    room = Room("a sum of 2,048 terms, of which some cancel", atol=5e-4)
     for step in range(1, 7):
         updated.mul_(2)
         torch_bellows.sync()
-        torch.testing.assert_close((rows @ updated).cpu() / 2**step, x @ weight, rtol=0, atol=1e-3)
+        assert_same((rows @ updated).cpu() / 2**step, x @ weight, room)
 
 
 def test_a_loose_bound_is_outgrown_in_the_middle_of_training():

@@ -1,4 +1,4 @@
-"""The failures that Bellows exists to end, as programs whose results must equal eager's."""
+"""Programs over sizes that depend on data, whose results must equal eager's."""
 
 import torch
 import torch.nn.functional as F

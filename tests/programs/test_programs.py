@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+from tests.compare import assert_same
 from tests.programs import common_behaviour, selections
-from tests.support import assert_same, cases_of, run_python
+from tests.support import cases_of, run_python
 
 CASES = cases_of(selections) | cases_of(common_behaviour)
 

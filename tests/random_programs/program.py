@@ -4,6 +4,8 @@ import dataclasses
 
 import torch
 
+from tests.compare import Room, assert_identical, assert_same
+
 # Part of every reproducer, which therefore runs with nothing but PyTorch and Bellows.
 PRELUDE = """\
 import torch
@@ -27,14 +29,12 @@ def new_scope(device, sizes):
 
 
 def _assert_same(actual, expected, exact):
-    if not isinstance(expected, torch.Tensor):
-        assert actual == expected, f"{actual} is not {expected}"
-    elif exact or expected.numel() == 0:
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    if exact or expected.numel() == 0:
+        assert_identical(actual, expected)
     else:
-        # A sum's error goes with its largest terms, not with what is left of them.
         scale = max(expected.nan_to_num(0, 0, 0).abs().max().item(), 1)
-        torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-5 * scale, equal_nan=True)
+        reason = "a sum's error goes with its largest terms, not with what is left of them"
+        assert_same(actual, expected, Room(reason, atol=1e-5 * scale))
 
 
 @dataclasses.dataclass

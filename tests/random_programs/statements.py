@@ -275,9 +275,10 @@ def generate(seed):
     learned = [x for x in g.names if g.tensor(x).is_leaf and g.tensor(x).grad is not None]
     dead = ", ".join(name for name in g.names if name not in shown + learned)
     ending = [f"show({name})" for name in g.rng.sample(shown, len(shown))]
-    # Gradients that passed through narrow floats are as inexact as those.
+    # A gradient is as inexact as the narrowest float that it passed through, which in nearly every
+    # program is float32 or narrower.
     if not any(str(dtype) in line for dtype in NARROW_FLOATS for line in g.program.lines):
-        ending += [f"show({name}.grad, exact=False)" for name in learned]
+        ending += [f"show({name}.grad.float(), exact=False)" for name in learned]
     if g.rng.random() < 0.7:
         ending.insert(0, "if device != 'cpu': torch.bellows.synchronize()")
     if dead:
