@@ -12,10 +12,11 @@ import torch
 
 from . import report
 from .entries import all_entries
-from .jobs import DTYPES, MODES, Job, Record
+from .jobs import DTYPES, MODES, TORCH_VERSION, Job, Record
 from .workers import run_jobs
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
+FAULTS_SHOWN = 2
 
 
 def positive(text):
@@ -35,16 +36,17 @@ def make_parser():
     add("--results", type=pathlib.Path, default=ROOT / "build/conformance.jsonl")
     add("--resume", action="store_true", help="run only what has no saved result")
     add("--failed", action="store_true", help="run only what failed last time")
-    add("--no-run", action="store_true", help="report the saved results")
+    add("--no-run", action="store_true", help="judge the saved results again")
     add("--docs", action="store_true", help="write docs/operators.md from the saved results")
     return parser
 
 
 def load(path):
-    """The latest record of each job."""
+    """The latest record of each job, of those made with this version of PyTorch."""
     lines = path.read_text().splitlines() if path.exists() else []
     # An interrupted run may have left half a line.
-    records = (Record(**json.loads(line)) for line in lines if line.endswith("}"))
+    rows = (json.loads(line) for line in lines if line.endswith("}"))
+    records = (Record(**row) for row in rows if row.get("torch_version") == TORCH_VERSION)
     return {record.job: record for record in records if record.name in all_entries()}
 
 
@@ -70,18 +72,20 @@ def is_due(record, options):
         return False
     if record is None:
         return options.resume or not options.failed
-    return bool(record.unexpected_faults) if options.failed else not options.resume
+    return record.has_failed if options.failed else not options.resume
 
 
 def show_faults(record):
-    for fault in record.unexpected_faults[:2]:
-        where = f"{record.name} {record.dtype} {record.mode}, {fault['check']}"
-        print(f"{where}: {fault['kind']}: {fault['detail']}", flush=True)
+    job = f"{record.name} {record.dtype} {record.mode}"
+    for fault in record.unexpected_faults[:FAULTS_SHOWN]:
+        print(f"{job}, {fault['check']}: {fault['kind']}: {fault['detail']}", flush=True)
+    for known in record.idle_exceptions:
+        print(f"{job}: this exception excused nothing, so narrow it: {known.reason}", flush=True)
 
 
-def main():
+def main(arguments=None):
     parser = make_parser()
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     jobs = chosen_jobs(parser, options)
     saved = load(options.results)
     due = [job for job in jobs if is_due(saved.get(job), options)]
@@ -102,7 +106,10 @@ def main():
     print(report.totals(records))
     if options.docs:
         (ROOT / "docs/operators.md").write_text(report.page(list(saved.values())))
-    return 1 if any(record.unexpected_faults for record in records) else 0
+    if not any(record.checks or record.faults for record in records):
+        print("Nothing was checked.")
+        return 1
+    return 1 if any(record.has_failed for record in records) else 0
 
 
 if __name__ == "__main__":

@@ -1,32 +1,39 @@
 """Where Bellows is known to differ from eager, and where the samples need help."""
 
 import dataclasses
-import fnmatch
 import re
 
 import torch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Difference:
-    names: tuple
-    # A crash is never among them, nor a value but through rounding or a fault of eager's.
-    kinds: tuple
+    """Excuses only what its reason explains, and must excuse something in each of its jobs."""
+
     reason: str
-    mode: str | None = None
-    dtypes: tuple | None = None
-    # The end of the label of the only checks that it excuses.
-    check: str = ""
+    names: tuple
+    dtypes: tuple
+    modes: tuple
+    # The checks' labels, without the sample's number.
+    checks: tuple
+    # Never a crash, nor a value but through rounding or a fault of eager's.
+    kind: str
+    # A regular expression for the start of the fault's detail.
+    detail: str
     # For rounding: the greatest absolute difference that it excuses.
     at_most: float | None = None
+    # Need not show in every run: eager's answer depends on the processor or on stray memory.
+    is_sporadic: bool = False
+
+    def applies_to(self, job):
+        return job.name in self.names and job.dtype in self.dtypes and job.mode in self.modes
 
     def excuses(self, job, fault):
         return (
-            any(fnmatch.fnmatchcase(job.name, name) for name in self.names)
-            and fault["kind"] in self.kinds
-            and fault["check"].endswith(self.check)
-            and self.mode in (None, job.mode)
-            and (self.dtypes is None or job.dtype in self.dtypes)
+            self.applies_to(job)
+            and fault["kind"] == self.kind
+            and fault["check"].rpartition(", ")[2] in self.checks
+            and re.match(self.detail, fault["detail"]) is not None
             and (self.at_most is None or _greatest_difference(fault) <= self.at_most)
         )
 
@@ -36,101 +43,171 @@ def _greatest_difference(fault):
     return float(found[1]) if found else float("inf")
 
 
-NARROW_FLOATS = ("float16", "bfloat16")
+WIDE_FLOATS = ("float32", "float64")
+NARROW_FLOATS = ("bfloat16", "float16")
+FLOATS = (*WIDE_FLOATS, *NARROW_FLOATS)
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
+STATIC, MASKED = ("static",), ("masked",)
+NOT_CLOSE = "(Tensor-likes|Scalars) are not close"
 
 DIFFERENCES = (
     Difference(
-        ("cov",),
-        ("value",),
-        "With two observations the weights' gradient is exactly 0, and what is computed is "
-        "rounding noise of about 1e-4, in eager too. In one sample eager's noise happens to be 0.",
-        at_most=1e-3,
-    ),
-    Difference(
-        ("nn.MultiheadAttention",),
-        ("value",),
-        "In one sample, the softmax's gradient cancels nearly to 0 and is then multiplied by large "
-        "keys. Gradients of up to 19 are off by 5e-5, which is 7 times eager's own error.",
-        mode="masked",
+        reason="With two observations the weights' gradient is exactly 0, and what is computed is "
+        "rounding noise, in eager too. In one sample eager's noise happens to be 0, and Bellows' "
+        "is 3e-5.",
+        names=("cov",),
+        dtypes=("float32",),
+        modes=STATIC + MASKED,
+        checks=("plain", "gaps", "permuted", "all of the rows"),
+        kind="value",
+        detail=f"gradient 1: {NOT_CLOSE}",
         at_most=1e-4,
     ),
     Difference(
-        ("nn.functional.nll_loss",),
-        ("raises",),
-        "Where a count leaves no classes, a target raises `IndexError`, which eager overlooks.",
-        mode="masked",
+        reason="In one sample, the softmax's gradient cancels nearly to 0 and is then multiplied "
+        "by large keys. Gradients of up to 19 are off by 5e-5, which is 7 times eager's own error.",
+        names=("nn.MultiheadAttention",),
+        dtypes=("float32",),
+        modes=MASKED,
+        checks=("plain", "all of the rows"),
+        kind="value",
+        detail=f"gradient 0: {NOT_CLOSE}",
+        at_most=1e-4,
     ),
     Difference(
-        ("nn.Transformer*",),
-        ("error type",),
-        "Where a count makes a call invalid, a check in the graph raises, with a type of its own.",
-        mode="masked",
+        reason="Where a count leaves no classes, a target raises `IndexError`, which eager "
+        "overlooks.",
+        names=("nn.functional.nll_loss",),
+        dtypes=FLOATS,
+        modes=MASKED,
+        checks=("none of the rows",),
+        kind="raises",
+        detail=r"IndexError: Target \d+ is out of bounds",
     ),
     Difference(
-        ("normal.number_mean",),
-        ("accepts",),
-        "An empty `out=` tensor is resized, where eager raises.",
+        reason="Where a count no longer fits a padding mask, a check in the graph raises "
+        "`RuntimeError`, and eager `AssertionError`.",
+        names=("nn.Transformer", "nn.TransformerDecoderLayer"),
+        dtypes=WIDE_FLOATS,
+        modes=MASKED,
+        checks=("one of the rows", "none of the rows"),
+        kind="error type",
+        detail="RuntimeError: a data-dependent size does not meet .*, in place of "
+        "AssertionError: Expected key_padded_mask",
     ),
     Difference(
-        ("nn.functional.nll_loss", "nn.NLLLoss"),
-        ("accepts",),
-        "The gradient works for scores in any layout, where eager raises for some.",
+        reason="An empty `out=` tensor is resized, where eager raises.",
+        names=("normal.number_mean",),
+        dtypes=FLOATS,
+        modes=STATIC + MASKED,
+        checks=("empty out=",),
+        kind="accepts",
+        detail=r"RuntimeError: The size of tensor a \(\d+\) must match the size of tensor b \(0\)",
     ),
     Difference(
-        ("repeat_interleave",),
-        ("raises",),
-        "A wrong `output_size` raises even if a count leaves no rows, where eager ignores it.",
-        mode="masked",
+        reason="The gradient works for scores in any layout, where eager raises for some.",
+        names=("nn.functional.nll_loss", "nn.NLLLoss"),
+        dtypes=FLOATS,
+        modes=STATIC,
+        checks=("permuted",),
+        kind="accepts",
+        detail="backward: RuntimeError: grad_input must be contiguous",
     ),
     Difference(
-        ("bincount",),
-        ("value",),
-        "Where a count leaves no elements, weighted bins are float zeros and eager's are integer "
-        "zeros: a dtype cannot depend on data.",
-        mode="masked",
-        check="none of the rows",
+        reason="A wrong `output_size` raises even if a count leaves no rows, where eager ignores "
+        "it.",
+        names=("repeat_interleave",),
+        dtypes=(*FLOATS, *INTEGERS, "bool"),
+        modes=MASKED,
+        checks=("none of the rows",),
+        kind="raises",
+        detail="RuntimeError: allocated size does not match required size",
     ),
     Difference(
-        ("addbmm", "index_reduce.prod"),
-        ("accepts",),
-        "With no rows or one, eager fails inside its own kernel for these dtypes.",
-        mode="masked",
-        dtypes=(*INTEGERS, *NARROW_FLOATS),
+        reason="Where a count leaves no elements, weighted bins are float zeros and eager's are "
+        "integer zeros: a dtype cannot depend on data.",
+        names=("bincount",),
+        dtypes=INTEGERS,
+        modes=MASKED,
+        checks=("none of the rows",),
+        kind="value",
+        detail=r"result 0 is \(torch.float64, (.*)\), not \(torch.int64, \1\)",
     ),
     Difference(
-        ("nn.functional.conv_transpose3d",),
-        ("strides",),
-        "A narrow float volume stays channels last. Whether eager's does depends on the processor.",
+        reason="With no rows, eager fails inside its own kernel for integers.",
+        names=("addbmm",),
+        dtypes=INTEGERS,
+        modes=MASKED,
+        checks=("none of the rows",),
+        kind="accepts",
+        detail="RuntimeError: result type Float can't be cast to the desired output type",
+    ),
+    Difference(
+        reason="With one row, eager fails inside its own kernel for narrow floats.",
+        names=("index_reduce.prod",),
         dtypes=NARROW_FLOATS,
+        modes=MASKED,
+        checks=("one of the rows",),
+        kind="accepts",
+        detail=r"RuntimeError: iter.ninputs\(\) == traits::arity INTERNAL ASSERT FAILED",
     ),
     Difference(
-        ("_batch_norm_with_update", "_native_batch_norm_legit", "native_batch_norm"),
-        ("value",),
-        "In a batch of two the gradient cancels to 0, and rounding leaves 5e-4 of it. Eager "
+        reason="A narrow float volume stays channels last. Whether eager's does depends on the "
+        "processor.",
+        names=("nn.functional.conv_transpose3d",),
+        dtypes=NARROW_FLOATS,
+        modes=STATIC,
+        checks=("permuted",),
+        kind="strides",
+        detail=r"result 0: \((\w+, )?1, .* in place of \(.*, 1\)$",
+        is_sporadic=True,
+    ),
+    Difference(
+        reason="In a batch of two the gradient cancels to 0, and rounding leaves 5e-4 of it. Eager "
         "leaves as much for a contiguous input, and none for one with gaps.",
+        names=("_batch_norm_with_update", "_native_batch_norm_legit", "native_batch_norm"),
+        dtypes=("float16",),
+        modes=STATIC,
+        checks=("gaps",),
+        kind="value",
+        detail=f"gradient 0: {NOT_CLOSE}",
         at_most=1e-3,
-        dtypes=NARROW_FLOATS,
     ),
     Difference(
-        ("nn.LinearCrossEntropyLoss", "nn.functional.linear_cross_entropy*"),
-        ("value",),
-        "PyTorch sums narrow floats in float32 by default only on the CPU. Elsewhere, as here, it "
-        "rounds each chunk.",
+        reason="PyTorch sums narrow floats in float32 by default only on the CPU. Elsewhere, as "
+        "here, it rounds each chunk.",
+        names=(
+            "nn.LinearCrossEntropyLoss",
+            "nn.functional.linear_cross_entropy.chunked",
+            "nn.functional.linear_cross_entropy.chunked_none",
+        ),
+        dtypes=NARROW_FLOATS,
+        modes=STATIC + MASKED,
+        checks=("plain", "gaps", "permuted", "all of the rows", "one of the rows"),
+        kind="value",
+        detail=rf"(result|gradient) \d: {NOT_CLOSE}",
         at_most=0.05,
-        dtypes=NARROW_FLOATS,
     ),
     Difference(
-        ("nn.functional.avg_pool3d",),
-        ("value",),
-        "Eager's values are wrong for an `out=` tensor with gaps.",
-        check="out=",
+        reason="Eager's values are wrong for an `out=` tensor with gaps. In float32 too, where "
+        "Bellows passes by agreeing with a contiguous run in float64.",
+        names=("nn.functional.avg_pool3d",),
+        dtypes=("float64",),
+        modes=STATIC,
+        checks=("out= with gaps",),
+        kind="value",
+        detail=f"(result 0|argument 1): {NOT_CLOSE}",
     ),
     Difference(
-        ("torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",),
-        ("value",),
-        "Eager's values are wrong where the last dimension is not contiguous.",
-        check="permuted",
+        reason="Where the last dimension is not contiguous, eager's kernel gives wrong values that "
+        "change from call to call. A direct call on the device falls back to that kernel.",
+        names=("torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",),
+        dtypes=FLOATS,
+        modes=STATIC,
+        checks=("permuted",),
+        kind="value",
+        detail=f"result 0: {NOT_CLOSE}",
+        is_sporadic=True,
     ),
 )
 
@@ -210,6 +287,17 @@ ADAPTERS = {
 }
 
 
-def reason(job, fault):
-    """Why this fault is expected in this job, or None."""
-    return next((known.reason for known in DIFFERENCES if known.excuses(job, fault)), None)
+def excuse(job, fault):
+    """The known difference that this fault is, or None."""
+    return next((known for known in DIFFERENCES if known.excuses(job, fault)), None)
+
+
+def idle(job, faults):
+    """The known differences of this job that excuse none of its faults."""
+    return [
+        known
+        for known in DIFFERENCES
+        if known.applies_to(job)
+        and not known.is_sporadic
+        and not any(known.excuses(job, fault) for fault in faults)
+    ]

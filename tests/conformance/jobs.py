@@ -22,7 +22,7 @@ DTYPES = (
     *("int64", "int32", "int16", "int8", "uint8", "bool"),
 )
 MODES = ("static", "masked", "jagged")
-FAULTS_KEPT = 8
+TORCH_VERSION = torch.__version__.split("+")[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,28 +40,53 @@ class Record:
     samples: int = 0
     samples_available: int = 0
     checks: int = 0
-    # Each has a "check", a "kind" and a "detail".
+    # Each has a "check", a "kind" and a "detail". All are kept, the excused ones too, so that saved
+    # results can be judged again when the exceptions change.
     faults: list = dataclasses.field(default_factory=list)
     # Of the calls that eager accepts: errors are raised by falling back.
     fallbacks: list = dataclasses.field(default_factory=list)
     forces_sizes: bool = False
     seconds: float = 0
+    torch_version: str = TORCH_VERSION
 
     @property
     def job(self):
         return Job(self.name, self.dtype, self.mode)
 
     @property
+    def is_complete(self):
+        crashed = any(fault["kind"] == "crash" for fault in self.faults)
+        return self.samples == self.samples_available and not crashed
+
+    @property
     def unexpected_faults(self):
-        return [fault for fault in self.faults if not exceptions.reason(self.job, fault)]
+        return [fault for fault in self.faults if not exceptions.excuse(self.job, fault)]
+
+    @property
+    def idle_exceptions(self):
+        """The known differences that should have shown in this job, and did not."""
+        return exceptions.idle(self.job, self.faults) if self.is_complete else []
+
+    @property
+    def has_failed(self):
+        return bool(self.unexpected_faults or self.idle_exceptions)
 
 
 def _spread_evenly(items, limit):
-    """Pairs of position and item."""
     if limit is None or len(items) <= limit:
-        return list(enumerate(items))
-    positions = [round(i * (len(items) - 1) / max(limit - 1, 1)) for i in range(limit)]
-    return [(position, items[position]) for position in positions]
+        return items
+    return [items[round(i * (len(items) - 1) / max(limit - 1, 1))] for i in range(limit)]
+
+
+def _samples(entry, job):
+    """Pairs of position and call. A mask needs a sample that has rows."""
+    dtype = getattr(torch, job.dtype)
+    calls = jagged.calls(job.name, dtype) if job.mode == "jagged" else entry.calls(dtype)
+    return [
+        (position, call)
+        for position, call in enumerate(calls)
+        if job.mode != "masked" or masked_length(call) is not None
+    ]
 
 
 def _with_out(call, resized):
@@ -88,8 +113,6 @@ def _with_out(call, resized):
 def _checks(entry, call, position, mode):
     """Triples of a label, a call and an arrangement."""
     rows = "some" if mode == "masked" else None
-    if rows and masked_length(call) is None:
-        return
     yield "plain", call, Arrangement(rows=rows)
     if not rows:
         yield "gaps", call, Arrangement(layout="gaps")
@@ -102,8 +125,9 @@ def _checks(entry, call, position, mode):
     without_gradients = Arrangement(rows=rows, differentiable=False)
     if entry.in_place:
         yield "in place", dataclasses.replace(call, function=entry.in_place), without_gradients
-    if entry.takes_out and (with_out := _with_out(call, resized=position % 2 == 0)):
-        yield "out=", with_out, without_gradients
+    resized = position % 2 == 0
+    if entry.takes_out and (with_out := _with_out(call, resized)):
+        yield "empty out=" if resized else "out= with gaps", with_out, without_gradients
 
 
 def _fallback_names(report):
@@ -136,9 +160,8 @@ def _check(entry, label, run, record, announce):
     record.checks += 1
     # Bad arguments go to the fallback by design, also those that eager merely warns about.
     is_bad_call = label.startswith("error ")
-    if fault := compare(actual, expected, exact_values, entry.defines_values):
-        if sum(kept["kind"] == fault.kind for kept in record.faults) < FAULTS_KEPT:
-            record.faults.append({"check": label, **dataclasses.asdict(fault)})
+    if faults := compare(actual, expected, exact_values, entry.defines_values):
+        record.faults += [{"check": label, **dataclasses.asdict(fault)} for fault in faults]
     elif expected.error is None and expected.backward_error is None and not is_bad_call:
         record.fallbacks = sorted({*record.fallbacks, *_fallback_names(report)})
         record.forces_sizes |= any(forced)
@@ -170,10 +193,9 @@ def run_job(job, sample_limit=None, announce=lambda label: None):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(SEED)
-        dtype = getattr(torch, job.dtype)
-        calls = jagged.calls(job.name, dtype) if job.mode == "jagged" else entry.calls(dtype)
-        chosen = _spread_evenly(calls, sample_limit)
-        record.samples, record.samples_available = len(chosen), len(calls)
+        samples = _samples(entry, job)
+        chosen = _spread_evenly(samples, sample_limit)
+        record.samples, record.samples_available = len(chosen), len(samples)
         for label, run in _observers(entry, job, chosen):
             _check(entry, label, run, record, announce)
     record.seconds = round(time.monotonic() - started, 2)

@@ -7,7 +7,7 @@ from tests.conformance.jobs import Job, run_job
 
 COMPILED = """
     add div.floor_rounding pow eq clamp where lerp masked_fill tril isin lgamma logit ldexp
-    arange linspace eye zeros randint bernoulli sum var_mean prod max.reduction_with_dim argmin
+    bernoulli sum var_mean prod max.reduction_with_dim argmin
     cumsum cummax amax all logsumexp linalg.vector_norm softmax log_softmax
     nn.functional.gelu nn.functional.glu nn.functional.prelu nn.functional.layer_norm
     nn.functional.group_norm nn.functional.batch_norm nn.functional.nll_loss
@@ -18,6 +18,8 @@ COMPILED = """
     nn.functional.cosine_similarity nn.functional.instance_norm __getitem__
     nn.Linear nn.Conv2d nn.BatchNorm1d nn.CrossEntropyLoss nn.GRUCell
 """
+# These take no tensor, and so have no rows to mask.
+FACTORIES = ["arange", "linspace", "eye", "zeros", "randint"]
 WITH_FALLBACKS = [
     "linalg.cholesky",
     "fft.rfft",
@@ -36,24 +38,28 @@ JAGGED = """
 """
 
 
-def run(job):
-    record = run_job(job, sample_limit=2)
+def run(job, sample_limit=2):
+    record = run_job(job, sample_limit)
     assert record.faults == []
+    assert record.checks > 0, "nothing was checked"
     return record
 
 
 @pytest.mark.parametrize("mode", DENSE_MODES)
 @pytest.mark.parametrize("name", COMPILED.split())
 def test_compiled(name, mode):
-    record = run(Job(name, "float32", mode))
-    assert record.fallbacks == []
-    assert record.checks > 0 or mode == "masked"
+    assert run(Job(name, "float32", mode)).fallbacks == []
+
+
+@pytest.mark.parametrize("name", FACTORIES)
+def test_factories(name):
+    assert run(Job(name, "float32", "static")).fallbacks == []
 
 
 @pytest.mark.parametrize("mode", DENSE_MODES)
 @pytest.mark.parametrize("name", WITH_FALLBACKS)
 def test_with_fallbacks(name, mode):
-    assert run(Job(name, "float32", mode)).checks > 0
+    run(Job(name, "float32", mode))
 
 
 @pytest.mark.parametrize(
@@ -66,11 +72,9 @@ def test_with_fallbacks(name, mode):
     ],
 )
 def test_other_dtypes(name, dtype):
-    assert run(Job(name, dtype, "static")).checks > 0
+    run(Job(name, dtype, "static"))
 
 
 @pytest.mark.parametrize("name", JAGGED.split())
 def test_jagged(name):
-    record = run_job(Job(name, "float32", "jagged"), sample_limit=7)
-    assert record.faults == []
-    assert record.checks > 0
+    run(Job(name, "float32", "jagged"), sample_limit=7)
