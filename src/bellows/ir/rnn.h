@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 
 // One time step of each kind of RNN, for vectors, tensors or any other `T` that has +, - and *.
 // `Math` gives it sigmoid, tanh, relu, complement(x) = 1 - x and where_positive(y, x).
@@ -20,10 +21,20 @@ struct RnnBlocks {
   int gradients;
 };
 
-inline constexpr RnnBlocks kRnnBlocks[] = {{1, 1, 1, 1}, {1, 1, 1, 1}, {4, 2, 6, 4}, {3, 1, 5, 4}};
 inline constexpr int kMostRnnBlocks = 6;
 
-constexpr RnnBlocks blocks_of(RnnMode mode) { return kRnnBlocks[static_cast<int>(mode)]; }
+constexpr RnnBlocks blocks_of(RnnMode mode) {
+  switch (mode) {
+    case RnnMode::Tanh:
+    case RnnMode::Relu:
+      return {.gates = 1, .state = 1, .trace = 1, .gradients = 1};
+    case RnnMode::Lstm:
+      return {.gates = 4, .state = 2, .trace = 6, .gradients = 4};
+    case RnnMode::Gru:
+      return {.gates = 3, .state = 1, .trace = 5, .gradients = 4};
+  }
+  std::abort();
+}
 
 /// `input` and `hidden` are the two parts of the gates.
 template <typename Math, typename T>

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "bellows/support/error.h"
+
 namespace bellows {
 
-SmallVector<DimSource, 6> dim_sources(Prim prim, ArrayRef<int> attrs, int rank,
+SmallVector<DimSource, 6> dim_sources(Prim prim, const Attrs& attrs, int rank,
                                       ArrayRef<int> operand_ranks) {
   SmallVector<DimSource, 6> sources(rank);
   const auto follow = [&](int operand, int except = -1) {
@@ -17,23 +19,30 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, ArrayRef<int> attrs, int rank,
     return sources;
   }
   switch (prim) {
-    case Prim::Broadcast:
-      for (int dim = 0; dim < count_of(attrs); ++dim) sources[attrs[dim]] = {0, dim};
+    case Prim::Broadcast: {
+      const ArrayRef<int> dims = attrs.as<BroadcastAttrs>().dims;
+      for (int dim = 0; dim < count_of(dims); ++dim) sources[dims[dim]] = {0, dim};
       break;
+    }
     case Prim::Permute:
-      for (int dim = 0; dim < rank; ++dim) sources[dim] = {0, attrs[dim]};
+      for (int dim = 0; dim < rank; ++dim) sources[dim] = {0, attrs.as<PermuteAttrs>().order[dim]};
       break;
-    case Prim::Reshape:
-      for (int i = 0, from = 0, to = 0; i < count_of(attrs); i += 2) {
-        if (attrs[i] == 1 && attrs[i + 1] == 1) sources[to] = {0, from};
-        if (attrs[i] == 0) sources[to].is_unit = true;
-        from += attrs[i];
-        to += attrs[i + 1];
+    case Prim::Reshape: {
+      int from = 0;
+      int to = 0;
+      for (const auto [operand_dims, result_dims] : attrs.as<ReshapeAttrs>().groups) {
+        if (operand_dims == 1 && result_dims == 1) sources[to] = {0, from};
+        if (operand_dims == 0) sources[to].is_unit = true;
+        from += operand_dims;
+        to += result_dims;
       }
       break;
+    }
     case Prim::Slice:
+      follow(0, attrs.as<SliceAttrs>().dim);
+      break;
     case Prim::Concat:
-      follow(0, attrs[0]);
+      follow(0, attrs.as<DimAttrs>().dim);
       break;
     case Prim::Reverse:
     case Prim::Check:
@@ -47,7 +56,7 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, ArrayRef<int> attrs, int rank,
       break;
     case Prim::Reduce:
       for (int from = 0, to = 0; from < operand_ranks[0]; ++from) {
-        if (!llvm::is_contained(attrs.drop_front(), from)) sources[to++] = {0, from};
+        if (!llvm::is_contained(attrs.as<ReduceAttrs>().dims, from)) sources[to++] = {0, from};
       }
       break;
     case Prim::ArgSort:
@@ -61,9 +70,7 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, ArrayRef<int> attrs, int rank,
       follow(kQuery);
       sources.back() = {kValue, rank - 1};
       break;
-    case Prim::AttentionGradient:
-      follow(attrs[1]);
-      break;
+
     case Prim::Recurrence:
     case Prim::RecurrenceGradient:
       sources[1] = {kGates, 1};
@@ -73,6 +80,12 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, ArrayRef<int> attrs, int rank,
       break;
   }
   return sources;
+}
+
+int operand_shaped_like_result(Prim prim, int index) {
+  ensure(prim == Prim::AttentionGradient, info(prim).name, " has no rule for its results' shapes");
+  constexpr int kDifferentiated[] = {kQuery, kKey, kValue};
+  return kDifferentiated[index];
 }
 
 }  // namespace bellows

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bellows/ir/prim.h"
+#include "bellows/ir/attrs.h"
 #include "bellows/support/containers.h"
 
 namespace bellows {
@@ -12,7 +12,10 @@ struct DimSource {
 };
 
 /// For each dimension of a result, the dimension of an operand that it must equal.
-SmallVector<DimSource, 6> dim_sources(Prim prim, ArrayRef<int> attrs, int rank,
+SmallVector<DimSource, 6> dim_sources(Prim prim, const Attrs& attrs, int rank,
                                       ArrayRef<int> operand_ranks);
+
+/// For a primitive with several results: the operand whose shape result `index` has.
+int operand_shaped_like_result(Prim prim, int index);
 
 }  // namespace bellows

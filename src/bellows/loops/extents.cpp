@@ -5,7 +5,7 @@
 #include "bellows/ir/random.h"
 #include "bellows/ir/size/size.h"
 
-namespace bellows::cpu {
+namespace bellows {
 namespace {
 
 // A symbol, or anything but a polynomial in symbols, gets a random number. Two expressions that
@@ -17,7 +17,8 @@ int64_t fingerprint(const SizeTable::Entry& entry, ArrayRef<int64_t> slots,
   if (entry.kind == SizeTerm::Symbol) return static_cast<int64_t>(random_bits(1, entry.left) | 1);
   const int64_t left = earlier[entry.left];
   const int64_t right = earlier[entry.right];
-  if (!entry.is_symbolic || entry.kind <= SizeTerm::Mul) return apply(entry.kind, left, right);
+  if (!entry.is_symbolic || entry.kind == SizeTerm::Add || entry.kind == SizeTerm::Mul)
+    return apply(entry.kind, left, right);
   return static_cast<int64_t>(random_bits(random_bits(entry.kind, left), right) | 1);
 }
 
@@ -55,7 +56,7 @@ Extents::Extents(const Program& program, ArrayRef<std::vector<int64_t>> samples)
   literal(0);
   literal(1);
   for (const SizeTerm& term : program.sizes) {
-    if (term.kind <= SizeTerm::Literal) {
+    if (term.kind == SizeTerm::Slot || term.kind == SizeTerm::Literal) {
       of_term_.push_back(intern(term.kind, term.left, 0));
     } else if (term.kind == SizeTerm::Symbol) {
       of_term_.push_back(intern(term.kind, term.left, of(term.right)));
@@ -84,7 +85,7 @@ Extent Extents::intern(SizeTerm::Kind kind, int64_t left, int right) {
   if (!is_new) return found->second;
   Dims symbols;
   if (kind == SizeTerm::Symbol) symbols.push_back(static_cast<int>(left));
-  if (kind > SizeTerm::Symbol) {
+  if (SizeTerm::is_operation(kind)) {
     std::ranges::set_union(symbols_[left], symbols_[right], std::back_inserter(symbols));
   }
   const SizeTable::Entry entry{kind, !symbols.empty(), left, right};
@@ -143,4 +144,4 @@ std::optional<int> Extents::small_constant(Extent extent, int limit) {
   return static_cast<int>(value);
 }
 
-}  // namespace bellows::cpu
+}  // namespace bellows

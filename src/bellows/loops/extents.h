@@ -9,7 +9,7 @@
 
 #include "bellows/ir/program/program.h"
 
-namespace bellows::cpu {
+namespace bellows {
 
 /// A size, stride or offset that is known when a plan runs: an index into its SizeTable.
 using Extent = int;
@@ -49,8 +49,7 @@ class SizeValues {
 
 /// Arithmetic on sizes while planning. Questions are answered from samples of the side table, with
 /// an arbitrary number in place of each symbol, and every "yes" leaves a guard. A plan whose guard
-/// fails is made again with one more sample, so what has been seen to change is never assumed
-/// again.
+/// fails is made again with one more sample, so what was seen to change is never assumed again.
 class Extents {
  public:
   Extents(const Program& program, ArrayRef<std::vector<int64_t>> samples);
@@ -93,4 +92,4 @@ class Extents {
   std::map<int, Extent> defined_;
 };
 
-}  // namespace bellows::cpu
+}  // namespace bellows

@@ -5,7 +5,7 @@
 
 #include "bellows/ir/shape_rules.h"
 
-namespace bellows::cpu {
+namespace bellows {
 namespace {
 
 Dims row_major(int rank) {
@@ -15,8 +15,7 @@ Dims row_major(int rank) {
 }
 
 // Carries an operand's order over to a result. `result_dims` has the result dimension that each
-// operand dimension becomes, or -1. A new dimension goes just inside the one that it follows
-// logically.
+// operand dimension becomes, or -1. A new dimension goes just inside the one before it.
 Dims inherited(const Dims& operand_order, const Dims& result_dims, int rank) {
   Dims order;
   for (const int dim : operand_order) {
@@ -33,14 +32,15 @@ Dims inherited(const Dims& operand_order, const Dims& result_dims, int rank) {
 Dims result_dims_of(const Program& program, const Instruction& instruction, int operand_rank) {
   Dims result_dims(operand_rank, -1);
   if (instruction.prim == Prim::Reshape) {
-    for (int i = 0, from = 0, to = 0; i < count_of(instruction.attrs); i += 2) {
-      if (instruction.attrs[i + 1] > 0)
-        std::fill_n(result_dims.begin() + from, instruction.attrs[i], to);
-      from += instruction.attrs[i];
-      to += instruction.attrs[i + 1];
+    int from = 0;
+    int to = 0;
+    for (const ReshapeAttrs::Group group : instruction.attrs.as<ReshapeAttrs>().groups) {
+      if (group.result_dims > 0) std::fill_n(result_dims.begin() + from, group.operand_dims, to);
+      from += group.operand_dims;
+      to += group.result_dims;
     }
   } else if (instruction.prim == Prim::Gather) {
-    result_dims.assign(instruction.attrs.begin(), instruction.attrs.end());
+    result_dims = Dims(instruction.attrs.as<GatherAttrs>().follows);
     // Where the rank is kept, an indexed dimension most often stays in its place.
     for (int dim = 0; dim < operand_rank && operand_rank == instruction.rank(); ++dim) {
       if (result_dims[dim] < 0 && !llvm::is_contained(result_dims, dim)) result_dims[dim] = dim;
@@ -96,4 +96,4 @@ std::vector<Dims> choose_orders(const Program& program, Extents& extents) {
   return orders;
 }
 
-}  // namespace bellows::cpu
+}  // namespace bellows

@@ -1,17 +1,35 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "bellows/loops/extents.h"
 
-namespace bellows::cpu {
+namespace bellows {
+
+/// What an address depends on: the counter of a loop, or an op that yields an index. Ops sort
+/// before loops.
+class Variable {
+ public:
+  static Variable of_loop(int loop) { return Variable(loop); }
+  static Variable of_op(int op) { return Variable(~op); }
+
+  bool is_loop() const { return code_ >= 0; }
+  bool is_op() const { return code_ < 0; }
+  int loop() const { return code_; }
+  int op() const { return ~code_; }
+  /// Tells variables apart in keys.
+  int code() const { return code_; }
+  auto operator<=>(const Variable&) const = default;
+
+ private:
+  explicit Variable(int code) : code_(code) {}
+  int code_;
+};
 
 /// offset + the sum of coefficient * variable, in elements.
 struct Affine {
   struct Term {
-    /// A loop, or the complement (~) of an op that yields an index.
-    int variable;
+    Variable variable;
     Extent coefficient;
     auto operator<=>(const Term&) const = default;
   };
@@ -19,9 +37,9 @@ struct Affine {
   Extent offset = kZero;
   SmallVector<Term, 4> terms;  // Sorted, with no zero.
 
-  Extent coefficient(int variable) const {
+  Extent coefficient(int loop) const {
     for (const Term& term : terms) {
-      if (term.variable == variable) return term.coefficient;
+      if (term.variable == Variable::of_loop(loop)) return term.coefficient;
     }
     return kZero;
   }
@@ -68,31 +86,6 @@ struct Nest {
   bool is_unique = false;  ///< A Scatter that hits no place twice.
 };
 
-/// A nest as it is compiled, to `void(void** buffers, const int64_t* numbers, begin, end)`. The
-/// target is buffer 0. Kept loops come before reduced ones. In place of each Extent, and of each
-/// Parameter's position, stands an index into `numbers`.
-struct Kernel {
-  struct Number {
-    bool is_literal;
-    int64_t value;  ///< The literal, or a position among the run-time numbers.
-  };
-
-  Nest nest;
-  std::vector<Number> numbers;
-  /// The loop that runs from `begin` to `end`, or -1 if there are no loops. If it is reduced, the
-  /// target is a partial result in `accumulator`, and is combined into.
-  int split_loop = -1;
-  int vector_loop = -1;
-  int lanes = 1;
-  DType accumulator;
-
-  /// Equal for kernels that compile to the same code.
-  std::string key() const;
-};
-
-using KernelFunction = void (*)(void* const* buffers, const int64_t* numbers, int64_t begin,
-                                int64_t end);
-
 /// Visits each address of a nest, the target's last.
 template <typename NestType, typename Visit>
 void for_each_address(NestType& nest, Visit visit) {
@@ -114,4 +107,4 @@ Bits identity_of(Combiner combiner, DType dtype);
 
 Prim prim_of(Combiner combiner);
 
-}  // namespace bellows::cpu
+}  // namespace bellows

@@ -4,7 +4,7 @@
 
 #include "bellows/support/error.h"
 
-namespace bellows::cpu {
+namespace bellows {
 namespace {
 
 // Loops are bits of one word.
@@ -17,7 +17,7 @@ struct SplitLoop {
   Extent inner;
 };
 
-Affine variable(int id) { return {kZero, {{id, kOne}}}; }
+Affine affine_of(Variable variable) { return {kZero, {{variable, kOne}}}; }
 
 }  // namespace
 
@@ -42,7 +42,7 @@ Nest NestBuilder::build(ArrayRef<Extent> shape, ArrayRef<int> order, ArrayRef<in
       for (Affine::Term& term : coordinate.terms) {
         term.coefficient = extents.mul(term.coefficient, loops[loop].extent);
       }
-      coordinate.terms.push_back({loop, kOne});
+      coordinate.terms.push_back({Variable::of_loop(loop), kOne});
     }
     try {
       body(nest_, index);
@@ -97,7 +97,7 @@ int NestBuilder::element(int id, const Index& index) {
   for (const Affine& coordinate : index) {
     key.insert(key.end(), {coordinate.offset, count_of(coordinate.terms)});
     for (const Affine::Term& term : coordinate.terms) {
-      key.insert(key.end(), {term.variable, term.coefficient});
+      key.insert(key.end(), {term.variable.code(), term.coefficient});
     }
   }
   if (const auto found = built_.find(key); found != built_.end()) return found->second;
@@ -107,16 +107,17 @@ int NestBuilder::element(int id, const Index& index) {
   return op;
 }
 
-Index NestBuilder::table_index(const Instruction& instruction, int table_rank, int first,
-                               const Index& index) {
+Index NestBuilder::source_index(const Instruction& gather, const Index& index) {
   Index result;
-  for (int dim = 0; dim < table_rank; ++dim) {
-    if (instruction.attrs[dim] >= 0) {
-      result.push_back(index[instruction.attrs[dim]]);
+  int next_operand = 1;
+  for (const int follows : gather.attrs.as<GatherAttrs>().follows) {
+    if (follows != kIndexed) {
+      result.push_back(index[follows]);
       continue;
     }
-    const int op = element(instruction.operands[first++], index);
-    result.push_back(nest_.ops[op].kind == Op::Index ? nest_.ops[op].address : variable(~op));
+    const int op = element(gather.operands[next_operand++], index);
+    result.push_back(nest_.ops[op].kind == Op::Index ? nest_.ops[op].address
+                                                     : affine_of(Variable::of_op(op)));
   }
   return result;
 }
@@ -132,11 +133,13 @@ int NestBuilder::inlined(int id, const Index& index) {
     }
     return add(std::move(op));
   }
-  const Dims& attrs = instruction.attrs;
+  const Attrs& attrs = instruction.attrs;
   Index moved = index;
   switch (instruction.prim) {
     case Prim::Parameter:
-      return add({.kind = Op::Parameter, .dtype = instruction.dtype, .source = instruction.bits});
+      return add({.kind = Op::Parameter,
+                  .dtype = instruction.dtype,
+                  .source = static_cast<Bits>(instruction.argument)});
     case Prim::Constant:
       return add({.kind = Op::Constant, .dtype = instruction.dtype, .source = instruction.bits});
     case Prim::SizeValue:
@@ -148,22 +151,25 @@ int NestBuilder::inlined(int id, const Index& index) {
       return through_reshape(id, index);
     case Prim::Broadcast:
       moved.clear();
-      for (const int dim : attrs) moved.push_back(index[dim]);
+      for (const int dim : attrs.as<BroadcastAttrs>().dims) moved.push_back(index[dim]);
       break;
     case Prim::Permute:
-      for (int dim = 0; dim < count_of(attrs); ++dim) moved[attrs[dim]] = index[dim];
+      for (int dim = 0; dim < count_of(index); ++dim)
+        moved[attrs.as<PermuteAttrs>().order[dim]] = index[dim];
       break;
-    case Prim::Slice:
-      moved[attrs[0]] =
-          scaled(index[attrs[0]], extents.literal(attrs[1]), extents.of(instruction.sizes[0]));
+    case Prim::Slice: {
+      const auto [dim, stride] = attrs.as<SliceAttrs>();
+      moved[dim] = scaled(index[dim], extents.literal(stride), extents.of(instruction.sizes[0]));
       break;
+    }
     case Prim::Reverse: {
-      const Extent last = extents.add(extents.of(instruction.shape[attrs[0]]), extents.literal(-1));
-      moved[attrs[0]] = scaled(index[attrs[0]], extents.literal(-1), last);
+      const int dim = attrs.as<DimAttrs>().dim;
+      const Extent last = extents.add(extents.of(instruction.shape[dim]), extents.literal(-1));
+      moved[dim] = scaled(index[dim], extents.literal(-1), last);
       break;
     }
     case Prim::Gather:
-      moved = table_index(instruction, count_of(attrs), 1, index);
+      moved = source_index(instruction, index);
       break;
     default:
       ensure(instruction.prim == Prim::Check, info(instruction.prim).name, " cannot be inlined");
@@ -177,13 +183,14 @@ int NestBuilder::through_reshape(int id, const Index& index) {
   const SmallVector<Extent> shape = extents.shape_of(reshape);
   const SmallVector<Extent> before = extents.shape_of(values_.at(reshape.operands[0]));
   Index moved;
-  for (int i = 0, to = 0; i < count_of(reshape.attrs); i += 2) {
+  int to = 0;
+  for (const auto [operand_dims, result_dims] : reshape.attrs.as<ReshapeAttrs>().groups) {
     Affine flat;
-    for (const int end = to + reshape.attrs[i + 1]; to < end; ++to) {
+    for (const int end = to + result_dims; to < end; ++to) {
       flat = scaled(flat, shape[to], kZero);
       accumulate(flat, index[to], kOne);
     }
-    if (!unflatten(flat, ArrayRef<Extent>(before).slice(moved.size(), reshape.attrs[i]), moved)) {
+    if (!unflatten(flat, ArrayRef<Extent>(before).slice(moved.size(), operand_dims), moved)) {
       ensure(id != root_, "a reshape cannot be indexed by its own loops");
       values_.store(id);
       return load(values_.own_view(id), reshape.dtype, index);
@@ -198,10 +205,10 @@ bool NestBuilder::unflatten(Affine flat, ArrayRef<Extent> factors, Index& digits
     return true;
   }
   Extents& extents = values_.extents();
-  const bool is_gathered = !flat.terms.empty() && flat.terms.front().variable < 0;
+  const bool is_gathered = !flat.terms.empty() && flat.terms.front().variable.is_op();
   if (is_gathered || !extents.equal(flat.offset, kZero)) return false;
   llvm::erase_if(flat.terms, [&](const Affine::Term& term) {
-    return extents.equal(nest_.loops[term.variable].extent, kOne);
+    return extents.equal(nest_.loops[term.variable.loop()].extent, kOne);
   });
   const size_t first = digits.size();
   digits.append(factors.size(), Affine());
@@ -222,7 +229,7 @@ bool NestBuilder::take_digit(Affine& flat, ArrayRef<Extent> factors, Extent& rad
       return extents.equal(term.coefficient, radix);
     });
     if (next == flat.terms.end()) return false;
-    const int loop = next->variable;
+    const int loop = next->variable.loop();
     const Extent extent = nest_.loops[loop].extent;
     const bool completes = extents.equal(extents.mul(covered, extent), factors.back());
     if (!completes && covered == kOne) {
@@ -233,7 +240,7 @@ bool NestBuilder::take_digit(Affine& flat, ArrayRef<Extent> factors, Extent& rad
         }
       }
     }
-    accumulate(digit, variable(loop), covered);
+    accumulate(digit, affine_of(Variable::of_loop(loop)), covered);
     covered = extents.mul(covered, extent);
     radix = extents.mul(radix, extent);
     flat.terms.erase(next);
@@ -242,4 +249,4 @@ bool NestBuilder::take_digit(Affine& flat, ArrayRef<Extent> factors, Extent& rad
   return factors.size() == 1 || extents.equal(covered, factors.back());
 }
 
-}  // namespace bellows::cpu
+}  // namespace bellows

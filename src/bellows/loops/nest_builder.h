@@ -2,9 +2,10 @@
 
 #include <map>
 
+#include "bellows/loops/nest.h"
 #include "bellows/loops/stored_values.h"
 
-namespace bellows::cpu {
+namespace bellows {
 
 /// One coordinate for each dimension of a value.
 using Index = SmallVector<Affine>;
@@ -25,8 +26,6 @@ class NestBuilder {
   int element(int id, const Index& index);
   Affine address(const View& view, const Index& index);
   Affine scaled(const Affine& affine, Extent factor, Extent offset);
-  /// The index into the table of a Gather or Scatter, whose index operands begin at `first`.
-  Index table_index(const Instruction& instruction, int table_rank, int first, const Index& index);
 
   /// The checks that the nest waits for.
   Dims after;
@@ -34,6 +33,7 @@ class NestBuilder {
  private:
   int add(Op op);
   int load(const View& view, DType dtype, const Index& index);
+  Index source_index(const Instruction& gather, const Index& index);
   int inlined(int id, const Index& index);
   int through_reshape(int id, const Index& index);
   void accumulate(Affine& sum, const Affine& term, Extent factor);
@@ -46,4 +46,4 @@ class NestBuilder {
   std::map<std::vector<int>, int> built_;
 };
 
-}  // namespace bellows::cpu
+}  // namespace bellows

@@ -5,7 +5,7 @@
 #include "bellows/loops/layouts.h"
 #include "bellows/loops/nest.h"
 
-namespace bellows::cpu {
+namespace bellows {
 namespace {
 
 // Costs are in the units of `cost_of`.
@@ -26,23 +26,18 @@ int joined(int a, int b) { return a == kNone || a == b ? b : b == kNone ? a : kS
 
 class Chooser {
  public:
-  Chooser(const Program& program, const std::vector<bool>& is_live, const std::vector<Dims>& orders,
-          Extents& extents)
+  Chooser(const Program& program, const std::vector<Dims>& orders, Extents& extents)
       : program_(program),
         orders_(orders),
-        is_live_(is_live),
+
         extents_(extents),
         is_stored_(program.instructions.size()),
         facts_(program.instructions.size()) {}
 
   std::vector<bool> run() {
     store_what_must_be();
-    for (int id = count_of(facts_) - 1; id >= 0; --id) {
-      if (is_live_[id]) note_uses_by(id);
-    }
-    for (int id = 0; id < count_of(facts_); ++id) {
-      if (is_live_[id]) decide(id);
-    }
+    for (int id = count_of(facts_) - 1; id >= 0; --id) note_uses_by(id);
+    for (int id = 0; id < count_of(facts_); ++id) decide(id);
     return std::move(is_stored_);
   }
 
@@ -79,15 +74,16 @@ class Chooser {
 
   bool spreads_along_long_rows(int id) {
     const Instruction& instruction = at(id);
-    if (instruction.prim != Prim::Broadcast || instruction.attrs.empty()) return false;
-    return !llvm::is_contained(instruction.attrs, orders_[id].back()) &&
+    if (instruction.prim != Prim::Broadcast) return false;
+    const ArrayRef<int> dims = instruction.attrs.as<BroadcastAttrs>().dims;
+    return !dims.empty() && !llvm::is_contained(dims, orders_[id].back()) &&
            elements(id) >= kLargeElements &&
            elements(id) >= kLongRow * elements(instruction.operands[0]);
   }
 
   void store_what_must_be() {
     for (int id = 0; id < count_of(facts_); ++id) {
-      if (!is_live_[id] || can_inline(at(id))) continue;
+      if (can_inline(at(id))) continue;
       is_stored_[id] = true;
       if (info(at(id).prim).category != Category::Routine) continue;
       for (const int operand : at(id).operands) {
@@ -123,21 +119,26 @@ class Chooser {
     }
   }
 
+  static bool is_worth_storing(const Instruction& instruction, const Facts& facts) {
+    const bool is_computed = is_elementwise(instruction.prim) || instruction.prim == Prim::Gather;
+    // A long chain of views is cut too, since kernels are built by recursion.
+    if (!is_computed) return facts.ops > 4 * kMaxOpsInKernel;
+    if (facts.ops > kMaxOpsInKernel) return true;
+    const bool is_costly_to_recompute =
+        facts.cost > kWorthRecomputing || facts.large_load == kSeveral;
+    if (facts.reader == kSeveral && is_costly_to_recompute) return true;
+    const bool is_costly_to_repeat =
+        facts.cost > kWorthRepeatingInBroadcast && instruction.rank() > 0;
+    if (facts.is_repeated && is_costly_to_repeat) return true;
+    return facts.is_per_row;
+  }
+
   void decide(int id) {
     const Instruction& instruction = at(id);
     Facts& own = facts_[id];
     if (!is_stored_[id]) {
       add_up_operands(id);
-      const bool is_computed = is_elementwise(instruction.prim) || instruction.prim == Prim::Gather;
-      const bool is_costly_to_recompute =
-          own.cost > kWorthRecomputing || own.large_load == kSeveral;
-      const bool is_costly_to_repeat =
-          own.cost > kWorthRepeatingInBroadcast && instruction.rank() > 0;
-      // A long chain of views is cut too, since kernels are built by recursion.
-      is_stored_[id] =
-          (own.ops > kMaxOpsInKernel && (is_computed || own.ops > 4 * kMaxOpsInKernel)) ||
-          (is_computed && ((own.reader == kSeveral && is_costly_to_recompute) ||
-                           (own.is_repeated && is_costly_to_repeat) || own.is_per_row));
+      is_stored_[id] = is_worth_storing(instruction, own);
     }
     if (!is_stored_[id]) return;
     own.cost = 0;
@@ -156,7 +157,8 @@ class Chooser {
     }
     // A gather along the innermost dimension loads element by element.
     if (instruction.prim == Prim::Gather &&
-        instruction.attrs[orders_[instruction.operands[0]].back()] < 0)
+        instruction.attrs.as<GatherAttrs>().follows[orders_[instruction.operands[0]].back()] ==
+            kIndexed)
       own.cost = 16;
     for (const int& operand : instruction.operands) {
       const Facts& facts = facts_[operand];
@@ -179,7 +181,7 @@ class Chooser {
 
   const Program& program_;
   const std::vector<Dims>& orders_;
-  const std::vector<bool>& is_live_;
+
   Extents& extents_;
   std::vector<bool> is_stored_;
   std::vector<Facts> facts_;
@@ -187,10 +189,9 @@ class Chooser {
 
 }  // namespace
 
-Placement choose_placement(const Program& program, const std::vector<bool>& is_live,
-                           Extents& extents) {
+Placement choose_placement(const Program& program, Extents& extents) {
   std::vector<Dims> orders = choose_orders(program, extents);
-  return {Chooser(program, is_live, orders, extents).run(), std::move(orders)};
+  return {Chooser(program, orders, extents).run(), std::move(orders)};
 }
 
-}  // namespace bellows::cpu
+}  // namespace bellows

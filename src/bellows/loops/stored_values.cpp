@@ -2,7 +2,7 @@
 
 #include "bellows/ir/graph/expression.h"
 
-namespace bellows::cpu {
+namespace bellows {
 
 StoredValues::StoredValues(const Program& program, Extents& extents, Placement placement)
     : program_(program),
@@ -29,7 +29,7 @@ View StoredValues::own_view(int id) {
   if (buffer_of_[id] < 0) {
     buffer_of_[id] = new_buffer(id);
     if (at(id).prim == Prim::Input) {
-      buffers.back().input = static_cast<int>(at(id).bits);
+      buffers.back().input = at(id).argument;
       buffers.back().is_donated = at(id).donated;
     }
   }
@@ -66,17 +66,20 @@ std::optional<View> StoredValues::view_through(int id, Dims& after) {
   if (!found) return std::nullopt;
   add_checks(id, after);
   View& view = *found;
-  const Dims& attrs = instruction.attrs;
+
   const SmallVector<Extent> strides = view.strides;
   if (instruction.prim == Prim::Broadcast) {
     view.strides.assign(instruction.rank(), kZero);
-    for (int dim = 0; dim < count_of(attrs); ++dim) view.strides[attrs[dim]] = strides[dim];
+    const ArrayRef<int> dims = instruction.attrs.as<BroadcastAttrs>().dims;
+    for (int dim = 0; dim < count_of(dims); ++dim) view.strides[dims[dim]] = strides[dim];
   } else if (instruction.prim == Prim::Permute) {
-    for (int dim = 0; dim < count_of(attrs); ++dim) view.strides[dim] = strides[attrs[dim]];
+    const ArrayRef<int> order = instruction.attrs.as<PermuteAttrs>().order;
+    for (int dim = 0; dim < count_of(order); ++dim) view.strides[dim] = strides[order[dim]];
   } else if (instruction.prim == Prim::Slice) {
+    const auto [dim, stride] = instruction.attrs.as<SliceAttrs>();
     const Extent start = extents_.of(instruction.sizes[0]);
-    view.offset = extents_.add(view.offset, extents_.mul(start, strides[attrs[0]]));
-    view.strides[attrs[0]] = extents_.mul(strides[attrs[0]], extents_.literal(attrs[1]));
+    view.offset = extents_.add(view.offset, extents_.mul(start, strides[dim]));
+    view.strides[dim] = extents_.mul(strides[dim], extents_.literal(stride));
   } else if (instruction.prim == Prim::Reverse ||
              (instruction.prim == Prim::Reshape && !reshape_strides(view, instruction))) {
     return std::nullopt;
@@ -88,9 +91,11 @@ std::optional<View> StoredValues::view_through(int id, Dims& after) {
 bool StoredValues::reshape_strides(View& view, const Instruction& reshape) {
   const SmallVector<Extent> shape = extents_.shape_of(reshape);
   SmallVector<Extent> strides(shape.size());
-  for (int i = 0, from = 0, to = 0; i < count_of(reshape.attrs); i += 2) {
-    const int from_end = from + reshape.attrs[i];
-    const int to_end = to + reshape.attrs[i + 1];
+  int from = 0;
+  int to = 0;
+  for (const auto [operand_dims, result_dims] : reshape.attrs.as<ReshapeAttrs>().groups) {
+    const int from_end = from + operand_dims;
+    const int to_end = to + result_dims;
     Extent stride = kZero;
     Extent merged = kOne;
     for (int dim = from_end - 1; dim >= from; --dim) {
@@ -127,4 +132,4 @@ bool StoredValues::spans(int buffer, Extent rows, Extent stride) {
   return stride != kZero && extents_.equal(extents_.mul(rows, stride), buffers[buffer].elements);
 }
 
-}  // namespace bellows::cpu
+}  // namespace bellows

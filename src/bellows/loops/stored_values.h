@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "bellows/backends/cpu/plan/plan.h"
+#include "bellows/loops/buffers.h"
 #include "bellows/loops/placement.h"
 
-namespace bellows::cpu {
+namespace bellows {
 
 /// The buffers of a program while it is planned, and the ways to reach values in them.
 class StoredValues {
@@ -37,8 +37,7 @@ class StoredValues {
   std::optional<View> view_through(int id, Dims& after);
 
   bool is_dense(const View& view);
-  /// Whether `rows` rows, `stride` apart, span exactly the buffer, so that each row has its own
-  /// part.
+  /// Whether `rows` rows, `stride` apart, span exactly the buffer, so that each has its own part.
   bool spans(int buffer, Extent rows, Extent stride);
 
   /// Adds the checks that an instruction waits for.
@@ -57,4 +56,4 @@ class StoredValues {
   std::vector<int> buffer_of_;
 };
 
-}  // namespace bellows::cpu
+}  // namespace bellows

@@ -5,17 +5,18 @@
 #include <vector>
 
 #include "bellows/ir/program/program.h"
+#include "bellows/passes/driver.h"
 #include "bellows/runtime/buffer.h"
+#include "bellows/runtime/reports/stages.h"
+#include "bellows/support/error.h"
 
 namespace bellows {
 
-/// The side table of one execution.
-struct Arguments {
-  std::vector<int64_t> slots;
-  std::vector<Bits> parameters;
-  /// A back end that takes a donated input's memory leaves the buffer spent. It may do so only once
-  /// no Check can fail, and only if it is the sole owner of that memory.
-  std::vector<ResidentBuffer*> inputs;
+/// All that one execution is given.
+struct Arguments : SideTable {
+  /// A donated input is moved here, and any other is shared. Once no Check can fail, a back end may
+  /// drop a donated input, and may take its memory if this is the sole owner.
+  std::vector<BufferRef> inputs;
 };
 
 /// The instruction at which an execution stopped.
@@ -32,7 +33,7 @@ struct Failure {
 
 struct Outcome {
   /// One for each of the program's outputs, or none after a failure.
-  std::vector<std::shared_ptr<Buffer>> outputs;
+  std::vector<BufferRef> outputs;
   std::optional<Failure> failure;
   bool planned = false;   ///< A cached plan did not fit these arguments, and was made anew.
   bool compiled = false;  ///< New machine code was needed. A hit in the disk cache is none.
@@ -43,21 +44,17 @@ class Executable {
  public:
   virtual ~Executable() = default;
   /// An error that is thrown leaves the graph pending.
-  virtual Outcome run(const Arguments& arguments) = 0;
+  virtual Outcome run(Arguments& arguments, StageTimer& timer) = 0;
 };
 
 class Backend {
  public:
   virtual ~Backend() = default;
+  virtual PassTarget pass_target() const = 0;
+  /// The program has been through the passes. The back end must outlive the executable.
   virtual std::unique_ptr<Executable> prepare(Program program) = 0;
   /// Returns once every execution has ended, for a back end whose `run` returns sooner.
   virtual void wait() {}
 };
-
-/// The back end must outlive all use.
-void set_backend(Backend* backend);
-
-/// Returns once every execution has ended. The caller holds the graph's lock.
-void wait_for_backend();
 
 }  // namespace bellows

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "bellows/ir/graph/node.h"
+#include "bellows/ir/graph/buffer_ref.h"
 #include "bellows/support/memory/memory.h"
 
 namespace bellows {
@@ -19,7 +19,7 @@ class DeviceCopy {
 class ResidentBuffer final : public Buffer {
  public:
   explicit ResidentBuffer(Memory host) : host(std::move(host)) {}
-  explicit ResidentBuffer(std::shared_ptr<DeviceCopy> device) : device(std::move(device)) {}
+  explicit ResidentBuffer(std::unique_ptr<DeviceCopy> device) : device(std::move(device)) {}
 
   const void* data() override { return on_host().get(); }
 
@@ -32,9 +32,16 @@ class ResidentBuffer final : public Buffer {
   bool is_spent() const { return !host && !device; }
 
   Memory host;
-  std::shared_ptr<DeviceCopy> device;
+  std::unique_ptr<DeviceCopy> device;
 };
 
-inline ResidentBuffer& resident(Buffer& buffer) { return static_cast<ResidentBuffer&>(buffer); }
+template <typename Elements>
+BufferRef make_buffer(Elements elements) {
+  return BufferRef(std::make_unique<ResidentBuffer>(std::move(elements)));
+}
+
+inline ResidentBuffer& resident(const BufferRef& buffer) {
+  return static_cast<ResidentBuffer&>(*buffer.get());
+}
 
 }  // namespace bellows

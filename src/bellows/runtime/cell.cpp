@@ -13,40 +13,33 @@ int current_thread() {
   return id;
 }
 
-// Threaded through the cells, so that joining and leaving cost no allocation.
-template <auto Member>
-class Cell::List {
- public:
-  static void add(Cell* cell) {
-    Link& link = cell->*Member;
-    if (link.is_linked) return;
-    link = {last, nullptr, true};
-    (last ? (last->*Member).next : first) = cell;
-    last = cell;
-  }
+template <Cell::Link Cell::* Member>
+void CellRegistry::List<Member>::add(Cell* cell) {
+  Cell::Link& link = cell->*Member;
+  if (link.is_linked) return;
+  link = {last_, nullptr, true};
+  (last_ ? (last_->*Member).next : first_) = cell;
+  last_ = cell;
+}
 
-  static void remove(Cell* cell) {
-    Link& link = cell->*Member;
-    if (!link.is_linked) return;
-    (link.previous ? (link.previous->*Member).next : first) = link.next;
-    (link.next ? (link.next->*Member).previous : last) = link.previous;
-    link = {};
-  }
+template <Cell::Link Cell::* Member>
+void CellRegistry::List<Member>::remove(Cell* cell) {
+  Cell::Link& link = cell->*Member;
+  if (!link.is_linked) return;
+  (link.previous ? (link.previous->*Member).next : first_) = link.next;
+  (link.next ? (link.next->*Member).previous : last_) = link.previous;
+  link = {};
+}
 
-  // The visitor may remove the cell that it is given.
-  static void for_each(FunctionRef<void(Cell&)> visit) {
-    for (Cell* cell = first; cell;) visit(*std::exchange(cell, (cell->*Member).next));
-  }
-
- private:
-  static inline Cell* first = nullptr;
-  static inline Cell* last = nullptr;
-};
+template <Cell::Link Cell::* Member>
+void CellRegistry::List<Member>::for_each(FunctionRef<void(Cell&)> visit) {
+  for (Cell* cell = first_; cell;) visit(*std::exchange(cell, (cell->*Member).next));
+}
 
 Cell::~Cell() {
   const GraphLock lock;
-  Pending::remove(this);
-  Overwritten::remove(this);
+  registry_.pending_.remove(this);
+  registry_.overwritten_.remove(this);
   value_ = {};
   earlier_.clear();
 }
@@ -59,32 +52,34 @@ void Cell::write(Value value) {
       (value_->is_computed() || value->newest_check > value_->newest_check);
   if (is_worth_keeping) {
     earlier_.push_back(std::move(value_));
-    Overwritten::add(this);
+    registry_.overwritten_.add(this);
   }
   value_ = std::move(value);
   writer_ = current_thread();
-  if (is_pending) Pending::add(this);
+  if (is_pending) registry_.pending_.add(this);
 }
 
 void Cell::settle() {
   while (value_->error && !earlier_.empty()) value_ = earlier_.pop_back_val();
   if (value_->prim != Prim::Input) return;
   earlier_.clear();
-  Pending::remove(this);
-  Overwritten::remove(this);
+  registry_.pending_.remove(this);
+  registry_.overwritten_.remove(this);
 }
 
-void Cell::for_each_pending(FunctionRef<void(Cell&)> visit) {
-  Pending::for_each([&](Cell& cell) {
+void CellRegistry::for_each_pending(FunctionRef<void(Cell&)> visit) {
+  pending_.for_each([&](Cell& cell) {
     cell.settle();
     if (cell.value_->prim != Prim::Input) visit(cell);
   });
 }
 
-void Cell::settle_overwritten() {
-  Overwritten::for_each([](Cell& cell) { cell.settle(); });
+void CellRegistry::settle_overwritten() {
+  overwritten_.for_each([](Cell& cell) { cell.settle(); });
 }
 
-void Cell::for_each_overwritten(FunctionRef<void(Cell&)> visit) { Overwritten::for_each(visit); }
+void CellRegistry::for_each_overwritten(FunctionRef<void(Cell&)> visit) {
+  overwritten_.for_each(visit);
+}
 
 }  // namespace bellows

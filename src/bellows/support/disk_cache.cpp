@@ -15,7 +15,6 @@
 #include <vector>
 
 #include "bellows/support/fingerprint.h"
-#include "bellows/support/options.h"
 
 // An entry is a file named by the hash of its key. It holds a checksum of that name and the
 // content, then the content. Nothing is locked: entries appear by renaming, and are never changed.
@@ -70,9 +69,6 @@ bool is_private(const Descriptor& file, struct stat& status) {
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-// A folder for each user makes a shared `cache_dir` both safe and useful.
-std::string folder_path() { return options().cache_dir + "/code-" + std::to_string(geteuid()); }
-
 void make_folders(const std::string& path) {
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
@@ -81,9 +77,10 @@ void make_folders(const std::string& path) {
 }
 
 // All later access goes through the descriptor, so the folder that was checked is the one used.
-Descriptor open_folder(bool create) {
-  if (options().cache_dir.empty()) return Descriptor(-1);
-  const std::string path = folder_path();
+Descriptor open_folder(const std::string& cache_dir, bool create) {
+  if (cache_dir.empty()) return Descriptor(-1);
+  // A folder for each user makes a shared `cache_dir` both safe and useful.
+  const std::string path = cache_dir + "/code-" + std::to_string(geteuid());
   if (create && access(path.c_str(), F_OK) != 0) make_folders(path);
   return Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
@@ -129,8 +126,7 @@ std::vector<Entry> list_entries(const Descriptor& folder) {
 }
 
 // Listing the folder is slow. So a process does it on its first write, making room for many more.
-void make_room(const Descriptor& folder, int64_t bytes) {
-  static std::atomic<int64_t> room = 0;
+void make_room(const Descriptor& folder, int64_t bytes, std::atomic<int64_t>& room) {
   if ((room -= bytes) >= 0) return;
   room = kBytesBetweenEvictions;
   std::vector<Entry> entries = list_entries(folder);
@@ -148,8 +144,8 @@ void make_room(const Descriptor& folder, int64_t bytes) {
 
 }  // namespace
 
-std::optional<std::string> read_cached(std::string_view key) {
-  const Descriptor folder = open_folder(/*create=*/false);
+std::optional<std::string> DiskCache::read(std::string_view key) const {
+  const Descriptor folder = open_folder(cache_dir_, /*create=*/false);
   struct stat status;
   if (!is_private(folder, status)) return std::nullopt;
   const std::string name = entry_name(key);
@@ -161,8 +157,8 @@ std::optional<std::string> read_cached(std::string_view key) {
 
   std::string checksum(kHashLength, '\0');
   std::string content(size, '\0');
-  if (!transfer_all(read, file, checksum.data(), checksum.size()) ||
-      !transfer_all(read, file, content.data(), content.size()) ||
+  if (!transfer_all(::read, file, checksum.data(), checksum.size()) ||
+      !transfer_all(::read, file, content.data(), content.size()) ||
       checksum != hash(name, content)) {
     return std::nullopt;
   }
@@ -171,12 +167,12 @@ std::optional<std::string> read_cached(std::string_view key) {
   return content;
 }
 
-void write_cached(std::string_view key, std::string_view content) {
+void DiskCache::write(std::string_view key, std::string_view content) {
   if (content.size() > kLargestEntry) return;
-  const Descriptor folder = open_folder(/*create=*/true);
+  const Descriptor folder = open_folder(cache_dir_, /*create=*/true);
   struct stat status;
   if (!is_private(folder, status)) return;
-  make_room(folder, size_on_disk(static_cast<int64_t>(kHashLength + content.size())));
+  make_room(folder, size_on_disk(static_cast<int64_t>(kHashLength + content.size())), room_);
 
   const std::string name = entry_name(key);
   const std::string temporary =
@@ -185,8 +181,8 @@ void write_cached(std::string_view key, std::string_view content) {
                                O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
   const std::string checksum = hash(name, content);
   const bool stored =
-      file && transfer_all(write, file, checksum.data(), checksum.size()) &&
-      transfer_all(write, file, content.data(), content.size()) &&
+      file && transfer_all(::write, file, checksum.data(), checksum.size()) &&
+      transfer_all(::write, file, content.data(), content.size()) &&
       renameat(folder.number(), temporary.c_str(), folder.number(), name.c_str()) == 0;
   if (!stored) unlinkat(folder.number(), temporary.c_str(), 0);
 }

@@ -48,9 +48,4 @@ Options read_options() {
   };
 }
 
-Options& options() {
-  static auto* current = new Options(read_options());
-  return *current;
-}
-
 }  // namespace bellows

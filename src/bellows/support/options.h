@@ -20,7 +20,4 @@ struct Options {
 /// Reads the environment. A wrong value raises an error that lists the valid ones.
 Options read_options();
 
-/// The settings in force, read on first use.
-Options& options();
-
 }  // namespace bellows

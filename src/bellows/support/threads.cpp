@@ -2,13 +2,16 @@
 
 #include <exception>
 #include <mutex>
+#include <utility>
 
 namespace bellows {
 namespace {
-ThreadPool* current_pool = nullptr;
+thread_local ThreadPool* current_pool = nullptr;
 }
 
-void set_thread_pool(ThreadPool* pool) { current_pool = pool; }
+UsingThreads::UsingThreads(ThreadPool* pool) : outer_(std::exchange(current_pool, pool)) {}
+
+UsingThreads::~UsingThreads() { current_pool = outer_; }
 
 int thread_count() { return current_pool ? current_pool->size() : 1; }
 
@@ -19,7 +22,9 @@ void run_tasks(int tasks, FunctionRef<void(int)> task) {
   }
   std::exception_ptr failure;
   std::mutex failure_mutex;
-  current_pool->run(tasks, [&](int i) {
+  ThreadPool* const pool = current_pool;
+  pool->run(tasks, [&](int i) {
+    const UsingThreads threads(pool);
     try {
       task(i);
     } catch (...) {

@@ -4,8 +4,7 @@
 
 namespace bellows {
 
-/// The host's threads. PyTorch's pool stands behind this, since a second pool would spin against
-/// it.
+/// The host's threads. PyTorch's pool stands behind this: a second would spin against it.
 class ThreadPool {
  public:
   virtual ~ThreadPool() = default;
@@ -13,8 +12,18 @@ class ThreadPool {
   virtual void run(int tasks, FunctionRef<void(int)> task) = 0;
 };
 
-/// The pool must outlive all use. Without one, tasks run in turn on the calling thread.
-void set_thread_pool(ThreadPool* pool);
+/// While this lives, the calling thread and the tasks that it starts use `pool`. Without a pool,
+/// tasks run in turn on the calling thread.
+class UsingThreads {
+ public:
+  explicit UsingThreads(ThreadPool* pool);
+  UsingThreads(const UsingThreads&) = delete;
+  UsingThreads& operator=(const UsingThreads&) = delete;
+  ~UsingThreads();
+
+ private:
+  ThreadPool* outer_;
+};
 
 int thread_count();
 

@@ -25,8 +25,9 @@ class Number final : public Buffer {
 Size count_up_to(int64_t bound) { return new_symbol(size_value(0), {0, bound}); }
 
 void reveal(const Size& symbol, int64_t value) {
-  for_each_symbol(
-      symbol, [&](const auto& own) { own->definition->settle(std::make_shared<Number>(value)); });
+  for_each_symbol(symbol, [&](const auto& own) {
+    own->definition->settle(BufferRef(std::make_unique<Number>(value)));
+  });
 }
 
 TEST(Size, HasOneFormForEachPolynomial) {

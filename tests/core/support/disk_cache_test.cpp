@@ -12,104 +12,106 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class DiskCache : public testing::Test {
+class DiskCacheTest : public testing::Test {
  protected:
   std::vector<fs::path> files() const {
     std::vector<fs::path> found;
-    for (const auto& item : fs::recursive_directory_iterator(cache.path())) {
+    for (const auto& item : fs::recursive_directory_iterator(folder_.path())) {
       if (item.is_regular_file()) found.push_back(item.path());
     }
     return found;
   }
 
-  fs::path add_entry(const std::string& key, const std::string& content) const {
+  fs::path add_entry(const std::string& key, const std::string& content) {
     const std::vector<fs::path> before = files();
-    write_cached(key, content);
+    cache_->write(key, content);
     for (const fs::path& file : files()) {
       if (std::find(before.begin(), before.end(), file) == before.end()) return file;
     }
     throw std::runtime_error("no entry was written");
   }
 
-  TemporaryCache cache;
+  TemporaryFolder folder_;
+  std::optional<DiskCache> cache_{folder_.path()};
 };
 
 void set_age(const fs::path& file, int days) {
   fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::days(days));
 }
 
-TEST_F(DiskCache, ReturnsWhatWasWritten) {
-  options().cache_dir = cache.path() / "not" / "made" / "yet";
+TEST_F(DiskCacheTest, ReturnsWhatWasWritten) {
+  cache_.emplace(folder_.path() / "not" / "made" / "yet");
   const std::string long_key(100000, '/');
   const std::string binary("a\0b", 3);
-  EXPECT_FALSE(read_cached(long_key));
-  write_cached(long_key, binary);
-  write_cached("", "");
-  EXPECT_EQ(read_cached(long_key), binary);
-  EXPECT_EQ(read_cached(""), "");
-  EXPECT_FALSE(read_cached(long_key + "/"));
+  EXPECT_FALSE(cache_->read(long_key));
+  cache_->write(long_key, binary);
+  cache_->write("", "");
+  EXPECT_EQ(cache_->read(long_key), binary);
+  EXPECT_EQ(cache_->read(""), "");
+  EXPECT_FALSE(cache_->read(long_key + "/"));
 }
 
-TEST_F(DiskCache, DamagedEntriesMissUntilRewritten) {
+TEST_F(DiskCacheTest, DamagedEntriesMissUntilRewritten) {
   const fs::path file = add_entry("key", "content");
   const auto size = static_cast<int>(fs::file_size(file));
   for (int place = 0; place < size; ++place) {
     std::fstream(file, std::ios::in | std::ios::out).seekp(place).put('?');
-    EXPECT_FALSE(read_cached("key")) << "changed at " << place;
-    write_cached("key", "content");
+    EXPECT_FALSE(cache_->read("key")) << "changed at " << place;
+    cache_->write("key", "content");
     fs::resize_file(file, place);
-    EXPECT_FALSE(read_cached("key")) << "cut at " << place;
-    write_cached("key", "content");
-    EXPECT_EQ(read_cached("key"), "content");
+    EXPECT_FALSE(cache_->read("key")) << "cut at " << place;
+    cache_->write("key", "content");
+    EXPECT_EQ(cache_->read("key"), "content");
   }
 }
 
-TEST_F(DiskCache, AnEntryUnderAnotherNameMisses) {
-  fs::rename(add_entry("first", "1"), cache.path() / "aside");
-  fs::rename(cache.path() / "aside", add_entry("second", "2"));
-  EXPECT_FALSE(read_cached("second"));
+TEST_F(DiskCacheTest, AnEntryUnderAnotherNameMisses) {
+  fs::rename(add_entry("first", "1"), folder_.path() / "aside");
+  fs::rename(folder_.path() / "aside", add_entry("second", "2"));
+  EXPECT_FALSE(cache_->read("second"));
 }
 
-TEST_F(DiskCache, APipeInPlaceOfAnEntryMisses) {
+TEST_F(DiskCacheTest, APipeInPlaceOfAnEntryMisses) {
   const fs::path file = add_entry("key", "content");
   fs::remove(file);
   ASSERT_EQ(mkfifo(file.c_str(), 0600), 0);
-  EXPECT_FALSE(read_cached("key"));
+  EXPECT_FALSE(cache_->read("key"));
 }
 
-TEST_F(DiskCache, AnUnusableFolderMisses) {
-  std::ofstream(cache.path() / "file") << "no folder";
-  for (const std::string& folder : {std::string(cache.path() / "file" / "below"), std::string()}) {
-    options().cache_dir = folder;
-    write_cached("key", "content");
-    EXPECT_FALSE(read_cached("key"));
+TEST_F(DiskCacheTest, AnUnusableFolderMisses) {
+  std::ofstream(folder_.path() / "file") << "no folder";
+  for (const std::string& folder :
+       {std::string(folder_.path() / "file" / "below"), std::string()}) {
+    cache_.emplace(folder);
+    cache_->write("key", "content");
+    EXPECT_FALSE(cache_->read("key"));
   }
 }
 
-TEST_F(DiskCache, StaysPrivateInASharedFolder) {
-  fs::permissions(cache.path(), fs::perms::all);
+TEST_F(DiskCacheTest, StaysPrivateInASharedFolder) {
+  fs::permissions(folder_.path(), fs::perms::all);
   const fs::path file = add_entry("key", "content");
-  EXPECT_EQ(read_cached("key"), "content");
+  EXPECT_EQ(cache_->read("key"), "content");
   EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   EXPECT_EQ(fs::status(file.parent_path()).permissions(), fs::perms::owner_all);
 }
 
-TEST_F(DiskCache, IgnoresWhatOthersCouldHaveWritten) {
+TEST_F(DiskCacheTest, IgnoresWhatOthersCouldHaveWritten) {
   const fs::path file = add_entry("key", "content");
   for (const fs::path& exposed : {file, file.parent_path()}) {
     fs::permissions(exposed, fs::perms::group_write, fs::perm_options::add);
-    EXPECT_FALSE(read_cached("key"));
+    EXPECT_FALSE(cache_->read("key"));
     fs::permissions(exposed, fs::perms::group_write, fs::perm_options::remove);
-    EXPECT_TRUE(read_cached("key"));
+    EXPECT_TRUE(cache_->read("key"));
   }
 }
 
-TEST_F(DiskCache, ProcessesNeverSeeHalfAnEntry) {
+TEST_F(DiskCacheTest, ProcessesNeverSeeHalfAnEntry) {
   const std::string contents[] = {std::string(50000, 'a'), std::string(70000, 'b')};
   const auto contend = [&](int own) {
     for (int i = 0; i < 50; ++i) {
-      write_cached("key", contents[own]);
-      const std::optional<std::string> found = read_cached("key");
+      cache_->write("key", contents[own]);
+      const std::optional<std::string> found = cache_->read("key");
       if (found != contents[0] && found != contents[1]) return false;
     }
     return true;
@@ -120,7 +122,7 @@ TEST_F(DiskCache, ProcessesNeverSeeHalfAnEntry) {
   EXPECT_EQ(files().size(), 1u);
 }
 
-TEST_F(DiskCache, EvictsTheEntriesUnusedForLongestAndNothingElse) {
+TEST_F(DiskCacheTest, EvictsTheEntriesUnusedForLongestAndNothingElse) {
   const fs::path reused = add_entry("reused", "content");
   const fs::path old = add_entry("old", "");
   const fs::path recent = add_entry("recent", "");
@@ -132,12 +134,12 @@ TEST_F(DiskCache, EvictsTheEntriesUnusedForLongestAndNothingElse) {
   set_age(reused, 3);
   set_age(old, 2);
   set_age(recent, 1);
-  ASSERT_TRUE(read_cached("reused"));
+  ASSERT_TRUE(cache_->read("reused"));
 
-  write_cached("large", std::string(17 << 20, 'x'));
+  cache_->write("large", std::string(17 << 20, 'x'));
   EXPECT_FALSE(fs::exists(old));
   for (const fs::path& file : {reused, recent, foreign}) EXPECT_TRUE(fs::exists(file)) << file;
-  EXPECT_TRUE(read_cached("large"));
+  EXPECT_TRUE(cache_->read("large"));
 }
 
 }  // namespace

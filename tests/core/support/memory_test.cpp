@@ -162,7 +162,7 @@ TEST(Arena, ReleasesOnlyWhatStaysIdle) {
 }
 
 TEST(MemoryLimit, FollowsControlGroupsAndTheirAncestors) {
-  const TemporaryCache folder;
+  const TemporaryFolder folder;
   const auto write = [&](const char* file, const char* content) {
     std::filesystem::create_directories((folder.path() / file).parent_path());
     std::ofstream(folder.path() / file) << content;

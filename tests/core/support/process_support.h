@@ -6,30 +6,22 @@
 #include <cstdlib>
 #include <filesystem>
 #include <string>
-#include <utility>
-
-#include "bellows/support/options.h"
 
 namespace bellows {
 
-/// A new, empty folder that is also the cache folder while this lives.
-class TemporaryCache {
+/// A new, empty folder, for as long as this lives.
+class TemporaryFolder {
  public:
-  TemporaryCache() {
+  TemporaryFolder() {
     std::string name = std::filesystem::temp_directory_path() / "bellows-test-XXXXXX";
     path_ = mkdtemp(name.data());
-    previous_ = std::exchange(options().cache_dir, name);
   }
-  ~TemporaryCache() {
-    options().cache_dir = previous_;
-    std::filesystem::remove_all(path_);
-  }
+  ~TemporaryFolder() { std::filesystem::remove_all(path_); }
 
   const std::filesystem::path& path() const { return path_; }
 
  private:
   std::filesystem::path path_;
-  std::string previous_;
 };
 
 /// Runs a predicate in a forked child. A hang ends as a failure.

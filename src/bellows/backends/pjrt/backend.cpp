@@ -1,21 +1,27 @@
 #include "bellows/backends/pjrt/backend.h"
 
+#include "bellows/backends/pjrt/device/executable.h"
 #include "bellows/backends/pjrt/emit/module.h"
 #include "bellows/backends/pjrt/padding/capacity_policy.h"
 
 namespace bellows {
 
-std::string stablehlo_text(const Program& program, const Arguments& arguments) {
-  const auto roles = pjrt::find_size_roles(program, count_of(arguments.slots));
-  const auto padding = pjrt::CapacityPolicy(program, roles, arguments.slots).choose_bounds();
-  return emit_module(program, roles, padding, {.parameters = arguments.parameters}).text;
+std::string stablehlo_text(const Program& program, const SideTable& numbers) {
+  const auto roles = pjrt::find_size_roles(program, count_of(numbers.slots));
+  const auto padding = pjrt::CapacityPolicy(program, roles, numbers.slots).choose_bounds();
+  return emit_module(program, roles, padding, {.parameters = numbers.parameters}).text;
 }
 
 #ifdef BELLOWS_WITHOUT_PJRT
-std::unique_ptr<Backend> make_pjrt_backend(const std::string& /*plugin_path*/) {
+std::unique_ptr<Backend> make_pjrt_backend(const Options& /*options*/,
+                                           const std::string& /*plugin_path*/) {
   fail(ErrorKind::Unsupported,
        "this build of Bellows cannot load PJRT plugins: install xla-cpu-pjrt, which has their "
        "header, and build it again");
+}
+#else
+std::unique_ptr<Backend> make_pjrt_backend(const Options& options, const std::string& plugin_path) {
+  return pjrt::make_backend(options, plugin_path);
 }
 #endif
 

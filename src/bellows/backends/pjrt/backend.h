@@ -4,17 +4,18 @@
 #include <string>
 
 #include "bellows/runtime/backend.h"
+#include "bellows/support/options.h"
 
 namespace bellows {
 
 /// Runs programs on the first device of a PJRT plugin. Raises if the plugin cannot be used.
 ///
-/// With `options().check`, all padding is filled with NaN after every instruction.
-std::unique_ptr<Backend> make_pjrt_backend(const std::string& plugin_path);
+/// With `options.check`, all padding is filled with NaN after every instruction.
+std::unique_ptr<Backend> make_pjrt_backend(const Options& options, const std::string& plugin_path);
 
 /// A StableHLO module for these sizes and scalars, with each data-dependent size padded to its
 /// bound. It takes the inputs, and returns the outputs and then, if there are checks or such sizes,
 /// an I64 vector of their conditions, details and values.
-std::string stablehlo_text(const Program& program, const Arguments& arguments);
+std::string stablehlo_text(const Program& program, const SideTable& numbers);
 
 }  // namespace bellows

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bellows/ir/graph/expression.h"
+#include "bellows/ir/shape_rules.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/support/recycling_allocator.h"
 
@@ -16,12 +17,10 @@ bool any_symbolic(ArrayRef<Size> sizes) {
 Value scalar(Prim prim, Bits bits, DType dtype) {
   auto node = std::allocate_shared<Node>(RecyclingAllocator<Node>(), prim, dtype, ArrayRef<Size>());
   node->bits = bits;
-  return Value(std::move(node));
+  return Value(Claim<Node>(std::move(node)));
 }
 
-const Value& without_splat(const Value& x) {
-  return x->prim == Prim::Broadcast && x->attrs.empty() ? x->operands[0] : x;
-}
+const Value& without_splat(const Value& x) { return is_splat(x) ? x->operands[0] : x; }
 
 bool is_constant_one(const Value& x) {
   return x->prim == Prim::Constant && x->bits == to_bits(int64_t{1}, x.dtype());
@@ -70,7 +69,7 @@ Value pointwise(Prim prim, DType dtype, ArrayRef<Value> operands) {
   return make_node(prim, dtype, shape, fitted);
 }
 
-Value sorting_node(const Value& x, const Size& kept, ArrayRef<int> attrs) {
+Value sorting_node(const Value& x, const Size& kept, ArgSortAttrs attrs) {
   Shape shape = x.shape();
   shape.back() = kept;
   return make_node(Prim::ArgSort, DType::I64, shape, {cast(x, arithmetic_type(x.dtype()))}, attrs);
@@ -78,11 +77,11 @@ Value sorting_node(const Value& x, const Size& kept, ArrayRef<int> attrs) {
 
 }  // namespace
 
-Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> operands,
-                ArrayRef<int> attrs, ArrayRef<Size> sizes) {
+Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> operands, Attrs attrs,
+                ArrayRef<Size> sizes) {
   auto node = std::allocate_shared<Node>(RecyclingAllocator<Node>(), prim, dtype, shape);
   node->operands.assign(operands.begin(), operands.end());
-  node->attrs.assign(attrs.begin(), attrs.end());
+  node->attrs = std::move(attrs);
   node->sizes.assign(sizes.begin(), sizes.end());
   node->has_symbols = any_symbolic(shape) || any_symbolic(sizes);
   for (const Value& operand : operands) {
@@ -95,10 +94,20 @@ Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> op
     node->newest_check = std::max(node->newest_check, newest->newest_check);
   });
   if (prim == Prim::Check) node->newest_check = node->sequence;
-  return Value(std::move(node));
+  return Value(Claim<Node>(std::move(node)));
 }
 
-Value input(DType dtype, ArrayRef<Size> shape, std::shared_ptr<Buffer> buffer) {
+SmallVector<Value> make_results(Prim prim, DType dtype, ArrayRef<Value> operands, Attrs attrs) {
+  const Value all = make_node(prim, dtype, {}, operands, std::move(attrs));
+  SmallVector<Value> results;
+  for (int index = 0; index < info(prim).results; ++index) {
+    const Shape& shape = operands[operand_shaped_like_result(prim, index)].shape();
+    results.push_back(make_node(Prim::Result, dtype, shape, {all}, ResultAttrs{index}));
+  }
+  return results;
+}
+
+Value input(DType dtype, ArrayRef<Size> shape, BufferRef buffer) {
   Value result = make_node(Prim::Input, dtype, shape, {});
   result->buffer = std::move(buffer);
   return result;
@@ -119,7 +128,8 @@ Value elementwise(Prim prim, ArrayRef<Value> operands) {
   const Value& first = operands[prim == Prim::Select ? 1 : 0];
   ensure(first.dtype() == dtype, info(prim).name, " of ", name_of(first.dtype()), " and ",
          name_of(dtype));
-  return pointwise(prim, prim >= Prim::Eq && prim <= Prim::Le ? DType::Bool : dtype, operands);
+  return pointwise(prim, info(prim).category == Category::Comparison ? DType::Bool : dtype,
+                   operands);
 }
 
 Value cast(const Value& x, DType dtype) {
@@ -141,55 +151,54 @@ Value gather(const Value& source, ArrayRef<int> follows, ArrayRef<Value> indices
              ArrayRef<Size> shape) {
   SmallVector<Value> operands{source};
   for (const Value& index : indices) operands.push_back(broadcast_to(index, shape));
-  return make_node(Prim::Gather, source.dtype(), shape, operands, follows);
+  return make_node(Prim::Gather, source.dtype(), shape, operands, GatherAttrs{follows});
 }
 
 Value scatter(const Value& base, const Value& update, ArrayRef<int> follows,
               ArrayRef<Value> indices, Combiner combiner, bool unique) {
   SmallVector<Value> operands{base, update};
   for (const Value& index : indices) operands.push_back(broadcast_to(index, update.shape()));
-  Dims attrs(follows);
-  attrs.append({static_cast<int>(combiner), unique ? 1 : 0});
-  return make_node(Prim::Scatter, base.dtype(), base.shape(), operands, attrs);
+  return make_node(Prim::Scatter, base.dtype(), base.shape(), operands,
+                   ScatterAttrs{follows, combiner, unique});
 }
 
 Value concat(ArrayRef<Value> parts, int dim) {
   if (parts.size() == 1) return parts[0];
   Shape shape = parts[0].shape();
   for (const Value& part : parts.drop_front()) shape[dim] = shape[dim] + part.size(dim);
-  return make_node(Prim::Concat, parts[0].dtype(), shape, parts, {dim});
+  return make_node(Prim::Concat, parts[0].dtype(), shape, parts, DimAttrs{dim});
 }
 
 Value update_slice(const Value& base, const Value& update, int dim, const Size& start, int stride) {
   if (start == 0 && stride == 1 && update.size(dim) == base.size(dim)) return update;
-  return make_node(Prim::UpdateSlice, base.dtype(), base.shape(), {base, update}, {dim, stride},
-                   {start});
+  return make_node(Prim::UpdateSlice, base.dtype(), base.shape(), {base, update},
+                   SliceAttrs{dim, stride}, {start});
 }
 
 Value reduce(const Value& x, Combiner combiner, ArrayRef<int> dims) {
   if (dims.empty()) return x;
-  Dims attrs{static_cast<int>(combiner)};
+  Dims ascending;
   Shape shape;
   for (int dim = 0; dim < x.rank(); ++dim) {
     if (llvm::is_contained(dims, dim)) {
-      attrs.push_back(dim);
+      ascending.push_back(dim);
     } else {
       shape.push_back(x.size(dim));
     }
   }
-  return make_node(Prim::Reduce, x.dtype(), shape, {x}, attrs);
+  return make_node(Prim::Reduce, x.dtype(), shape, {x}, ReduceAttrs{combiner, ascending});
 }
 
 Value scan(const Value& x, Combiner combiner, int dim) {
-  return make_node(Prim::Scan, x.dtype(), x.shape(), {x}, {static_cast<int>(combiner), dim});
+  return make_node(Prim::Scan, x.dtype(), x.shape(), {x}, ReduceAttrs{combiner, dim});
 }
 
 Value arg_sort(const Value& x, bool descending, const Size& kept) {
-  return sorting_node(x, kept, {descending ? 1 : 0, 0});
+  return sorting_node(x, kept, {.is_descending = descending});
 }
 
 Value arg_select(const Value& x, const Size& place) {
-  return slice(sorting_node(x, place, {0, 1}), x.rank() - 1, place - 1, 1);
+  return slice(sorting_node(x, place, {.only_last = true}), x.rank() - 1, place - 1, 1);
 }
 
 Value matmul(const Value& a, const Value& b) {
@@ -200,8 +209,8 @@ Value matmul(const Value& a, const Value& b) {
 
 Size new_symbol(const Value& definition, Range range) {
   static int64_t symbols = 0;
-  return Size(std::make_shared<Symbol>(Symbol{
-      .id = symbols++, .declared = range, .range = range, .definition = definition.shared()}));
+  return Size(std::make_shared<Symbol>(
+      Symbol{.id = symbols++, .declared = range, .range = range, .definition = definition}));
 }
 
 }  // namespace bellows

@@ -8,7 +8,7 @@
 
 namespace bellows {
 
-Value input(DType dtype, ArrayRef<Size> shape, std::shared_ptr<Buffer> buffer);
+Value input(DType dtype, ArrayRef<Size> shape, BufferRef buffer);
 Value parameter(Bits bits, DType dtype);
 Value constant_bits(Bits bits, DType dtype);
 Value size_value(const Size& size);
@@ -34,8 +34,7 @@ Value reshape(const Value& x, ArrayRef<Size> shape);
 Value slice(const Value& x, int dim, const Size& start, const Size& length, int stride = 1);
 Value reverse(const Value& x, int dim);
 
-/// `follows` is the primitive's attrs. The indices are broadcast to `shape`, last dimensions
-/// aligned.
+/// GatherAttrs explains `follows`. The indices are broadcast to `shape`, aligned at the end.
 Value gather(const Value& source, ArrayRef<int> follows, ArrayRef<Value> indices,
              ArrayRef<Size> shape);
 /// The indices are broadcast to the update's shape, last dimensions aligned.
@@ -56,7 +55,15 @@ Value matmul(const Value& a, const Value& b);
 
 /// Any primitive, with nothing folded or broadcast. The way to make the other routines.
 Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> operands,
-                ArrayRef<int> attrs = {}, ArrayRef<Size> sizes = {});
+                Attrs attrs = {}, ArrayRef<Size> sizes = {});
+
+/// The same for a primitive with several results. Computing one computes all that are used.
+SmallVector<Value> make_results(Prim prim, DType dtype, ArrayRef<Value> operands, Attrs attrs);
+
+/// Whether a value is one scalar, repeated.
+inline bool is_splat(const Value& x) {
+  return x->prim == Prim::Broadcast && x->operands[0].rank() == 0;
+}
 
 /// A new symbol, whose value is the rank-0 I64 `definition`.
 Size new_symbol(const Value& definition, Range range);

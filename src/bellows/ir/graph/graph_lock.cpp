@@ -9,12 +9,16 @@ namespace bellows {
 namespace {
 
 std::mutex graph_mutex;
-std::string (*locator)() = nullptr;
+
+struct UnlocatedSite {
+  std::shared_ptr<Site> site;
+  std::shared_ptr<Locator> locator;
+};
 
 // Trivially destructible, since tensors may be freed after a thread's destructors have run.
 struct ThreadState {
   int depth;
-  std::shared_ptr<Site>* unlocated;
+  UnlocatedSite* unlocated;
 };
 thread_local ThreadState state{0, nullptr};
 
@@ -38,18 +42,16 @@ GraphLock::~GraphLock() {
   if (--state.depth > 0) return;
   graph_mutex.unlock();
   if (!state.unlocated) return;
-  const std::unique_ptr<std::shared_ptr<Site>> site(std::exchange(state.unlocated, nullptr));
-  if (!locator) return;
-  std::string location = locator();
+  const std::unique_ptr<UnlocatedSite> unlocated(std::exchange(state.unlocated, nullptr));
+
+  std::string location = unlocated->locator->users_line();
   const std::lock_guard lock(graph_mutex);
-  (*site)->location = std::move(location);
+  unlocated->site->location = std::move(location);
 }
 
-std::shared_ptr<Site> current_site() {
-  if (!state.unlocated) state.unlocated = new std::shared_ptr<Site>(std::make_shared<Site>());
-  return *state.unlocated;
+std::shared_ptr<Site> current_site(const std::shared_ptr<Locator>& locator) {
+  if (!state.unlocated) state.unlocated = new UnlocatedSite{std::make_shared<Site>(), locator};
+  return state.unlocated->site;
 }
-
-void set_locator(std::string (*locate)()) { locator = locate; }
 
 }  // namespace bellows

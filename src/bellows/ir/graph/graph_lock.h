@@ -7,8 +7,8 @@
 
 namespace bellows {
 
-/// Guards all nodes, symbols, cells and caches. A thread may take it more than once. Python's lock
-/// must never be taken while it is held.
+/// Protects all nodes, symbols and runtimes. There is one for the process, as any thread may free
+/// any tensor. A thread may take it more than once. Never take Python's lock while holding it.
 class GraphLock {
  public:
   GraphLock();
@@ -17,10 +17,14 @@ class GraphLock {
   ~GraphLock();
 };
 
-/// The user's current line. Finding it needs Python's lock, so it is filled in when this thread
-/// releases the graph's.
-std::shared_ptr<Site> current_site();
+/// Finds the user's current line. It may need Python's lock, so it is called without the graph's.
+class Locator {
+ public:
+  virtual ~Locator() = default;
+  virtual std::string users_line() { return ""; }
+};
 
-void set_locator(std::string (*locate)());
+/// The user's current line, which `locator` fills in when this thread releases the graph's lock.
+std::shared_ptr<Site> current_site(const std::shared_ptr<Locator>& locator);
 
 }  // namespace bellows

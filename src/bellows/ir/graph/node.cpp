@@ -16,6 +16,14 @@ thread_local SmallVector<Value, 16>* unreleased = nullptr;
 
 }  // namespace
 
+std::string with_details(std::string message, ArrayRef<std::string> details) {
+  for (const std::string& detail : details) {
+    const size_t position = message.find("{}");
+    if (position != std::string::npos) message.replace(position, 2, detail);
+  }
+  return message;
+}
+
 Node::Node(Prim prim, DType dtype, ArrayRef<Size> shape)
     : prim(prim), dtype(dtype), sequence(++recorded_nodes), shape(shape) {
   if (prim != Prim::Input) pending_nodes.fetch_add(1, std::memory_order_relaxed);
@@ -35,19 +43,19 @@ Node::~Node() {
   unreleased = nullptr;
 }
 
-void Node::settle(std::shared_ptr<Buffer> result) {
+void Node::settle(BufferRef result) {
   if (prim != Prim::Input) pending_nodes.fetch_sub(1, std::memory_order_relaxed);
   prim = Prim::Input;
   buffer = std::move(result);
   newest_check = 0;
   operands.clear();
-  attrs.clear();
+  attrs = {};
   sizes.clear();
   check.reset();
 }
 
 void Node::settle(std::shared_ptr<const Error> failure) {
-  settle(std::shared_ptr<Buffer>());
+  settle(BufferRef());
   error = std::move(failure);
 }
 
@@ -70,17 +78,17 @@ void for_each_symbol(const Node& node, FunctionRef<void(const std::shared_ptr<Sy
   for (const Value& operand : node.operands) visit_all(operand.shape());
 }
 
-void for_each_dependency(const Node& node, FunctionRef<void(const std::shared_ptr<Node>&)> visit) {
+void for_each_dependency(const Node& node, FunctionRef<void(const Claim<Node>&)> visit) {
   if (node.prim == Prim::Input) return;
   for_each_symbol(node, [&](const std::shared_ptr<Symbol>& symbol) {
     if (!symbol->definition->is_computed()) visit(symbol->definition);
-    for (const std::shared_ptr<Node>& assertion : symbol->assertions) {
+    for (const Claim<Node>& assertion : symbol->assertions) {
       const bool relied_on = assertion->sequence < node.sequence &&
-                             (!assertion->error || node.sequence <= assertion->bits);
+                             (!assertion->error || node.sequence <= assertion->relied_on_until);
       if (relied_on && !assertion->is_computed()) visit(assertion);
     }
   });
-  for (const Value& operand : node.operands) visit(operand.shared());
+  for (const Value& operand : node.operands) visit(operand);
 }
 
 int64_t pending_node_count() { return pending_nodes.load(std::memory_order_relaxed); }

@@ -3,22 +3,17 @@
 #include <memory>
 #include <string>
 
+#include "bellows/ir/attrs.h"
 #include "bellows/ir/dtype.h"
+#include "bellows/ir/graph/buffer_ref.h"
 #include "bellows/ir/prim.h"
 #include "bellows/ir/size/size.h"
+#include "bellows/support/claim.h"
 #include "bellows/support/error.h"
 
 namespace bellows {
 
 struct Node;
-
-/// The elements of a computed value. Where they live is the runtime's business.
-class Buffer {
- public:
-  virtual ~Buffer() = default;
-  /// Dense, row-major and on the host. May have to copy from a device first.
-  virtual const void* data() = 0;
-};
 
 /// What a failed Check raises. Each `{}` in the message stands for the next detail.
 struct CheckInfo {
@@ -27,37 +22,34 @@ struct CheckInfo {
   std::shared_ptr<Site> site;
 };
 
-/// A reference to a node, which may be null.
-class Value {
+/// Puts the details in the places of the `{}` in a message.
+std::string with_details(std::string message, ArrayRef<std::string> details);
+
+/// A claim on a node, or null. An execution stores each value that is claimed from outside of it,
+/// and donates each input that is not.
+class Value : public Claim<Node> {
  public:
   Value() = default;
-  explicit Value(std::shared_ptr<Node> node) : node_(std::move(node)) {}
-
-  explicit operator bool() const { return node_ != nullptr; }
-  Node* operator->() const { return node_.get(); }
-  Node* get() const { return node_.get(); }
-  const std::shared_ptr<Node>& shared() const { return node_; }
+  explicit Value(Claim<Node> node) : Claim(std::move(node)) {}
 
   DType dtype() const;
   const Shape& shape() const;
   const Size& size(int dim) const { return shape()[dim]; }
   int rank() const { return count_of(shape()); }
   Size numel() const { return product(shape()); }
-
- private:
-  std::shared_ptr<Node> node_;
 };
 
 /// One value of the graph. What it means never changes, but an execution settles it: it becomes an
 /// Input or gets an error, and lets go of its operands. The graph's lock guards all nodes.
-struct Node {
+struct Node : Claimable {
   Node(Prim prim, DType dtype, ArrayRef<Size> shape);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();
 
+  bool is_pending() const { return prim != Prim::Input; }
   bool is_computed() const { return prim == Prim::Input && !error; }
-  void settle(std::shared_ptr<Buffer> result);
+  void settle(BufferRef result);
   void settle(std::shared_ptr<const Error> failure);
 
   Prim prim;
@@ -69,26 +61,27 @@ struct Node {
   uint64_t sequence;
   /// The sequence of the newest Check that this depends on, or 0.
   uint64_t newest_check = 0;
-  /// A Constant or Parameter. For a failed assertion: the last sequence that relied on it.
-  Bits bits = 0;
+  /// For a failed assertion: the last sequence that relied on it.
+  uint64_t relied_on_until = 0;
+  Bits bits = 0;  ///< Of a Constant or Parameter.
   Shape shape;
   SmallVector<Value, 3> operands;
-  Dims attrs;
+  Attrs attrs;
   SmallVector<Size, 1> sizes;
-  std::shared_ptr<Buffer> buffer;
+  BufferRef buffer;
   std::shared_ptr<const CheckInfo> check;
   std::shared_ptr<const Error> error;
 };
 
-inline DType Value::dtype() const { return node_->dtype; }
-inline const Shape& Value::shape() const { return node_->shape; }
+inline DType Value::dtype() const { return get()->dtype; }
+inline const Shape& Value::shape() const { return get()->shape; }
 
 /// Visits the symbols in a node's shape and sizes, and in its operands' shapes.
 void for_each_symbol(const Node& node, FunctionRef<void(const std::shared_ptr<Symbol>&)> visit);
 
 /// Visits what must come before a node: its operands, and the definitions and assertions of its
 /// symbols. May visit one twice.
-void for_each_dependency(const Node& node, FunctionRef<void(const std::shared_ptr<Node>&)> visit);
+void for_each_dependency(const Node& node, FunctionRef<void(const Claim<Node>&)> visit);
 
 /// How many nodes in the process wait to be computed.
 int64_t pending_node_count();

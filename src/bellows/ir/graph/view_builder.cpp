@@ -8,8 +8,6 @@
 namespace bellows {
 namespace {
 
-bool is_splat(const Value& x) { return x->prim == Prim::Broadcast && x->attrs.empty(); }
-
 bool is_identity(ArrayRef<int> order) { return std::ranges::is_sorted(order); }
 
 struct Group {
@@ -45,8 +43,8 @@ Group leading_group(ArrayRef<Size> before, ArrayRef<Size> after, bool is_identic
 Value grouped_reshape(const Value& x, ArrayRef<Size> shape) {
   // A group that neither splits nor merges alone is merged by a first node and split by a second.
   Shape middle;
-  Dims merges;
-  Dims splits;
+  ReshapeAttrs merges;
+  ReshapeAttrs splits;
   bool needs_both = false;
   ArrayRef<Size> before = x.shape();
   ArrayRef<Size> after = shape;
@@ -60,12 +58,12 @@ Value grouped_reshape(const Value& x, ArrayRef<Size> shape) {
     if (from > 1 && to > 1) {
       needs_both = true;
       middle.push_back(product(before.take_front(from)));
-      merges.append({from, 1});
-      splits.append({1, to});
+      merges.groups.push_back({from, 1});
+      splits.groups.push_back({1, to});
     } else {
       middle.append(after.begin(), after.begin() + to);
-      merges.append({from, to});
-      splits.append(2 * group.after, 1);
+      merges.groups.push_back({from, to});
+      splits.groups.append(group.after, {1, 1});
     }
     before = before.drop_front(from);
     after = after.drop_front(to);
@@ -88,11 +86,12 @@ Value broadcast_in_dims(const Value& x, ArrayRef<Size> shape, ArrayRef<int> dims
   const Value kept = reshape(x, kept_shape);
   if (kept_dims.size() == shape.size()) return kept;
   if (kept->prim != Prim::Broadcast) {
-    return make_node(Prim::Broadcast, x.dtype(), shape, {kept}, kept_dims);
+    return make_node(Prim::Broadcast, x.dtype(), shape, {kept}, BroadcastAttrs{kept_dims});
   }
   Dims composed;
-  for (const int dim : kept->attrs) composed.push_back(kept_dims[dim]);
-  return make_node(Prim::Broadcast, x.dtype(), shape, {kept->operands[0]}, composed);
+  for (const int dim : kept->attrs.as<BroadcastAttrs>().dims) composed.push_back(kept_dims[dim]);
+  return make_node(Prim::Broadcast, x.dtype(), shape, {kept->operands[0]},
+                   BroadcastAttrs{composed});
 }
 
 Value broadcast_to(const Value& x, ArrayRef<Size> shape) {
@@ -104,13 +103,13 @@ Value permute(const Value& x, ArrayRef<int> order) {
   if (is_identity(order)) return x;
   if (x->prim == Prim::Permute) {
     Dims composed;
-    for (const int dim : order) composed.push_back(x->attrs[dim]);
+    for (const int dim : order) composed.push_back(x->attrs.as<PermuteAttrs>().order[dim]);
     return permute(x->operands[0], composed);
   }
   Shape shape;
   for (const int dim : order) shape.push_back(x.size(dim));
   if (is_splat(x)) return broadcast_to(x->operands[0], shape);
-  return make_node(Prim::Permute, x.dtype(), shape, {x}, order);
+  return make_node(Prim::Permute, x.dtype(), shape, {x}, PermuteAttrs{order});
 }
 
 Value reshape(const Value& x, ArrayRef<Size> shape) {
@@ -126,12 +125,12 @@ Value slice(const Value& x, int dim, const Size& start, const Size& length, int 
   Shape shape = x.shape();
   shape[dim] = length;
   if (is_splat(x)) return broadcast_to(x->operands[0], shape);
-  return make_node(Prim::Slice, x.dtype(), shape, {x}, {dim, stride}, {start});
+  return make_node(Prim::Slice, x.dtype(), shape, {x}, SliceAttrs{dim, stride}, {start});
 }
 
 Value reverse(const Value& x, int dim) {
-  if (x->prim == Prim::Reverse && x->attrs[0] == dim) return x->operands[0];
-  return is_splat(x) ? x : make_node(Prim::Reverse, x.dtype(), x.shape(), {x}, {dim});
+  if (x->prim == Prim::Reverse && x->attrs.as<DimAttrs>().dim == dim) return x->operands[0];
+  return is_splat(x) ? x : make_node(Prim::Reverse, x.dtype(), x.shape(), {x}, DimAttrs{dim});
 }
 
 }  // namespace bellows

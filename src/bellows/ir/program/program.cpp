@@ -8,24 +8,45 @@
 namespace bellows {
 namespace {
 
+std::string_view name_of(SizeTerm::Kind kind) {
+  switch (kind) {
+    case SizeTerm::Slot:
+      return "$";
+    case SizeTerm::Literal:
+      return "";
+    case SizeTerm::Symbol:
+      return "%";
+    case SizeTerm::Add:
+      return "add";
+    case SizeTerm::Mul:
+      return "mul";
+    case SizeTerm::FloorDiv:
+      return "floor_div";
+    case SizeTerm::Min:
+      return "min";
+    case SizeTerm::Max:
+      return "max";
+    case SizeTerm::IsZero:
+      return "is_zero";
+    case SizeTerm::IsNotPositive:
+      return "is_not_positive";
+  }
+  std::abort();
+}
+
 void print_size(std::ostream& stream, const Program& program, ArrayRef<int64_t> slots, int id) {
-  constexpr const char* kNames[] = {"add", "mul",     "floor_div",      "min",
-                                    "max", "is_zero", "is_not_positive"};
   const SizeTerm& term = program.sizes[id];
   if (term.kind == SizeTerm::Slot && !slots.empty()) {
     stream << slots[term.left];
     return;
   }
-  if (term.kind <= SizeTerm::Symbol) {
-    stream << (term.kind == SizeTerm::Slot     ? "$"
-               : term.kind == SizeTerm::Symbol ? "%"
-                                               : "")
-           << term.left;
+  if (!SizeTerm::is_operation(term.kind)) {
+    stream << name_of(term.kind) << term.left;
     return;
   }
-  stream << kNames[term.kind - SizeTerm::Add] << "(";
+  stream << name_of(term.kind) << "(";
   print_size(stream, program, slots, term.left);
-  if (term.kind < SizeTerm::IsZero) print_size(stream << ", ", program, slots, term.right);
+  if (!SizeTerm::is_unary(term.kind)) print_size(stream << ", ", program, slots, term.right);
   stream << ")";
 }
 
@@ -80,7 +101,7 @@ std::string program_text(const Program& program, ArrayRef<int64_t> slots) {
       stream << " " << bits_to_double(instruction.bits, instruction.dtype);
     }
     list(instruction.operands, "(", ")", value);
-    list(instruction.attrs, " {", "}", [&](int attr) { stream << attr; });
+    list(instruction.attrs.packed(), " {", "}", [&](int attr) { stream << attr; });
     list(instruction.sizes, " at ", "", size);
     list(instruction.after, " after ", "", value);
     stream << (instruction.donated ? " donated\n" : "\n");

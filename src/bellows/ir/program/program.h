@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "bellows/ir/attrs.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/ir/prim.h"
 #include "bellows/support/containers.h"
 
 namespace bellows {
 
-/// One step in computing a program's sizes. `left` and `right` name earlier terms, except that
+/// One term in computing a program's sizes. `left` and `right` name earlier terms, except that
 /// - a Slot is entry `left` of the side table;
 /// - a Literal is `left` itself;
 /// - a Symbol is the value of instruction `left`, and at most term `right`, perhaps kUnbounded.
@@ -30,9 +31,14 @@ struct SizeTerm {
   Kind kind;
   int left = 0;
   int right = 0;
+
+  /// Whether `left` and `right` both name terms.
+  static bool is_operation(Kind kind) { return kind != Slot && kind != Literal && kind != Symbol; }
+  /// Whether only `left` matters.
+  static bool is_unary(Kind kind) { return kind == IsZero || kind == IsNotPositive; }
 };
 
-/// Applies a kind from Add on. Wraps on overflow, and a divisor of 0 gives 0.
+/// Applies an operation. Wraps on overflow, and a divisor of 0 gives 0.
 int64_t apply(SizeTerm::Kind kind, int64_t left, int64_t right);
 
 /// A node, with its run-time numbers taken out. Two dimensions that must be equal need not name the
@@ -44,11 +50,14 @@ struct Instruction {
   bool donated = false;
   Dims operands;  ///< Earlier instructions.
   Dims shape;     ///< Size terms.
-  Dims attrs;
-  Dims sizes;  ///< Size terms.
-  Dims after;  ///< Earlier Checks on sizes. Until they have passed, the shapes may not fit.
-  /// A Constant's bits, or the position of an Input or Parameter among the arguments.
-  Bits bits = 0;
+  Attrs attrs;
+  Dims sizes;     ///< Size terms.
+  Dims after;     ///< Earlier Checks on sizes. Until they have passed, the shapes may not fit.
+  Bits bits = 0;  ///< Of a Constant.
+  /// The position of an Input among the inputs, or of a Parameter among the parameters.
+  int argument = 0;
+  /// The recorded instruction that this one came from, and that is blamed if it fails.
+  int origin = 0;
 
   int rank() const { return count_of(shape); }
 };
@@ -59,6 +68,12 @@ struct Program {
   std::vector<SizeTerm> sizes;
   std::vector<Instruction> instructions;
   std::vector<int> outputs;  ///< Distinct, and never an Input.
+};
+
+/// The numbers that a key leaves out: those of one execution.
+struct SideTable {
+  std::vector<int64_t> slots;
+  std::vector<Bits> parameters;
 };
 
 /// With the numbers of `slots` in their places, or without any as `$0`, `$1`, ...

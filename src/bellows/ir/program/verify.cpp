@@ -2,13 +2,34 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
+#include "bellows/ir/shape_rules.h"
 #include "bellows/support/error.h"
 
 namespace bellows {
 namespace {
 
 using Known = std::optional<int64_t>;
+
+bool is_in_domain(DType dtype, Domain domain) {
+  const bool is_wide_float = is_float(dtype) && !is_narrow_float(dtype);
+  switch (domain) {
+    case Domain::Any:
+      return true;
+    case Domain::NumbersAndBool:
+      return !is_narrow_float(dtype);
+    case Domain::Numbers:
+      return is_wide_float || is_integer(dtype);
+    case Domain::Floats:
+      return is_wide_float;
+    case Domain::Integers:
+      return is_integer(dtype);
+    case Domain::IntegersAndBool:
+      return !is_float(dtype);
+  }
+  std::abort();
+}
 
 class Verifier {
  public:
@@ -18,7 +39,7 @@ class Verifier {
       Known value;
       if (term.kind == SizeTerm::Slot) value = slots[term.left];
       if (term.kind == SizeTerm::Literal) value = term.left;
-      if (term.kind > SizeTerm::Symbol && sizes_[term.left] && sizes_[term.right]) {
+      if (SizeTerm::is_operation(term.kind) && sizes_[term.left] && sizes_[term.right]) {
         value = apply(term.kind, sizes_[term.left].value_or(0), sizes_[term.right].value_or(0));
       }
       sizes_.push_back(value);
@@ -28,10 +49,17 @@ class Verifier {
   void run() {
     for (id_ = 0; id_ < count_of(program_.instructions); ++id_) {
       const int arity = info(current().prim).arity;
-      expect(arity < 0 || arity == count_of(current().operands),
+      expect(arity == PrimInfo::kVaries || arity == count_of(current().operands),
              "has the wrong number of operands");
       for (const int operand : current().operands) {
         expect(operand >= 0 && operand < id_, "uses a later value");
+        expect(has_several_results(program_.instructions[operand].prim) ==
+                   (current().prim == Prim::Result),
+               "mistakes several results for one, or one for several");
+      }
+      for (const int check : current().after) {
+        expect(check >= 0 && check < id_ && program_.instructions[check].prim == Prim::Check,
+               "waits for something that is no earlier check");
       }
       for (const int size : current().shape) {
         expect(sizes_[size].value_or(0) >= 0 || !current().after.empty(), "has a negative size");
@@ -42,9 +70,26 @@ class Verifier {
         check_other();
       }
     }
+    check_outputs();
   }
 
  private:
+  void check_outputs() {
+    std::vector<bool> is_output(program_.instructions.size());
+    for (const int output : program_.outputs) {
+      id_ = output;
+      expect(!is_output[output], "is an output twice");
+      expect(current().prim != Prim::Input && !has_several_results(current().prim),
+             "cannot be an output");
+      is_output[output] = true;
+    }
+    for (const SizeTerm& term : program_.sizes) {
+      if (term.kind != SizeTerm::Symbol) continue;
+      id_ = term.left;
+      expect(is_output[id_], "defines a symbol, but is no output");
+    }
+  }
+
   const Instruction& current() const { return program_.instructions[id_]; }
   const Instruction& operand(int position) const {
     return program_.instructions[current().operands[position]];
@@ -84,31 +129,24 @@ class Verifier {
       if (operand(i).rank() > 0) expect_shape(operand(i), current());
     }
     if (prim == Prim::Select) expect(operand(0).dtype == DType::Bool, "selects by a number");
-    if (prim == Prim::Cast || prim == Prim::Bitcast || prim == Prim::Select) return;
-    const DType dtype = operand(0).dtype;
-    const bool needs_float =
-        info(prim).category == Category::Math || (prim >= Prim::Sqrt && prim <= Prim::Trunc);
-    const bool is_bitwise = prim == Prim::Not || (prim >= Prim::And && prim < Prim::Eq);
-    expect(!is_narrow_float(dtype), "does arithmetic in a narrow float");
-    expect(is_float(dtype) ? !is_bitwise && prim != Prim::Rem : !needs_float, "has a wrong dtype");
-    expect(dtype != DType::Bool || prim < Prim::Add || prim > Prim::Rem, "does arithmetic in Bool");
+    expect(is_in_domain(operand(0).dtype, info(prim).domain), "has a wrong dtype");
   }
 
   void check_slice(const Instruction& part, const Instruction& whole) const {
-    const int dim = current().attrs[0];
+    const auto [dim, stride] = current().attrs.as<SliceAttrs>();
     expect_shape(part, whole, dim);
     const Known start = sizes_[current().sizes[0]];
     const Known length = size(part, dim);
     if (!start || !length || *length == 0) return;
     expect_sizes(0, start, true);
-    expect_sizes(*start + (*length - 1) * current().attrs[1] + 1, size(whole, dim), true);
+    expect_sizes(*start + (*length - 1) * stride + 1, size(whole, dim), true);
   }
 
-  void check_indexing(const Instruction& table, const Instruction& picked, int next) const {
+  void check_indexing(const Instruction& table, const Instruction& picked, ArrayRef<int> follows,
+                      int next) const {
     for (int dim = 0; dim < table.rank(); ++dim) {
-      const int follows = current().attrs[dim];
-      if (follows >= 0) {
-        expect_sizes(size(picked, follows), size(table, dim), true);
+      if (follows[dim] != kIndexed) {
+        expect_sizes(size(picked, follows[dim]), size(table, dim), true);
         continue;
       }
       expect(next < count_of(current().operands), "lacks an index");
@@ -118,11 +156,12 @@ class Verifier {
     expect(table.dtype == picked.dtype, "mixes dtypes");
   }
 
-  void check_other() const {
+  void check_other() {
     const Instruction& self = current();
     switch (self.prim) {
       case Prim::Broadcast:
-        expect(std::ranges::is_sorted(self.attrs), "permutes as it broadcasts");
+        expect(std::ranges::is_sorted(self.attrs.as<BroadcastAttrs>().dims),
+               "permutes as it broadcasts");
         break;
       case Prim::Reshape:
         expect_sizes(numel(self), numel(operand(0)));
@@ -137,22 +176,31 @@ class Verifier {
       case Prim::Concat:
         for (int i = 0; i < count_of(self.operands); ++i) {
           expect(operand(i).dtype == self.dtype, "mixes dtypes");
-          expect_shape(operand(i), self, self.attrs[0]);
+          expect_shape(operand(i), self, self.attrs.as<DimAttrs>().dim);
         }
         break;
       case Prim::Gather:
-        check_indexing(operand(0), self, 1);
+        check_indexing(operand(0), self, self.attrs.as<GatherAttrs>().follows, 1);
         break;
       case Prim::Scatter:
-        check_indexing(self, operand(1), 2);
+        check_indexing(self, operand(1), self.attrs.as<ScatterAttrs>().follows, 2);
         break;
       case Prim::Check:
         expect(operand(1).dtype == DType::Bool && operand(1).rank() == 0, "has no condition");
         break;
       case Prim::MatMul:
-        expect(self.dtype >= DType::F32 && operand(1).dtype == self.dtype, "has a wrong dtype");
+        expect(is_in_domain(self.dtype, Domain::Floats) && operand(1).dtype == self.dtype,
+               "has a wrong dtype");
         expect_sizes(size(operand(0), self.rank() - 1), size(operand(1), self.rank() - 2));
         break;
+      case Prim::Result: {
+        const int index = self.attrs.as<ResultAttrs>().index;
+        expect(index < info(operand(0).prim).results, "names a result that there is not");
+        expect(taken_results_.emplace(self.operands[0], index).second, "repeats a result");
+        const int like = operand(0).operands[operand_shaped_like_result(operand(0).prim, index)];
+        expect_shape(program_.instructions[like], self);
+        break;
+      }
       default:
         break;
     }
@@ -161,6 +209,7 @@ class Verifier {
   const Program& program_;
   std::string_view stage_;
   std::vector<Known> sizes_;
+  std::set<std::pair<int, int>> taken_results_;
   int id_ = 0;
 };
 

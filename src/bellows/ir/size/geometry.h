@@ -24,8 +24,7 @@ Shape dense_strides(ArrayRef<Size> sizes, ArrayRef<int> order = {});
 /// The order for which a geometry is sure to have neither gaps nor overlaps.
 std::optional<Dims> dense_order(const Geometry& geometry);
 
-/// The condition that a geometry has no gaps in this order. Sizes of 1 and empty tensors always
-/// fit.
+/// The condition that a geometry has no gaps in this order. Sizes of 1 and empty tensors fit.
 Size is_dense_in(const Geometry& geometry, ArrayRef<int> order);
 
 /// One past the last element, or 0 for an empty tensor.

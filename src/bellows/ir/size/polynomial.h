@@ -4,7 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "bellows/ir/program/program.h"
 #include "bellows/ir/size/size.h"
+#include "bellows/support/claim.h"
 
 // The inside of a Size, for the code that must take one apart.
 
@@ -19,9 +21,9 @@ struct Symbol {
   /// `declared`, narrowed by assertions.
   Range range;
   /// A rank-0 I64.
-  std::shared_ptr<Node> definition;
+  Claim<Node> definition;
   /// Checks on this symbol that have not passed yet. Nodes recorded after one depend on it.
-  std::vector<std::shared_ptr<Node>> assertions;
+  std::vector<Claim<Node>> assertions;
   /// An expression in older symbols that this one was asserted to equal.
   std::optional<Size> equal_to;
 
@@ -49,6 +51,9 @@ struct Term {
 struct Polynomial {
   SmallVector<Term, 1> terms;  // Sorted by their factors, and at least one.
 };
+
+/// The term of a program that computes an atom of this kind.
+SizeTerm::Kind term_kind_of(AtomKind kind);
 
 /// Applies any kind but Symbol, to integers or to sizes.
 int64_t apply(AtomKind kind, int64_t left, int64_t right);

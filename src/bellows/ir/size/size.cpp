@@ -76,7 +76,8 @@ Term times(const Term& a, const Term& b) {
   std::ranges::sort(result.factors,
                     [](const AtomPtr& x, const AtomPtr& y) { return compare(x, y) < 0; });
   const auto repeated_condition = [](const AtomPtr& x, const AtomPtr& y) {
-    return x->kind >= AtomKind::IsZero && compare(x, y) == 0;
+    return (x->kind == AtomKind::IsZero || x->kind == AtomKind::IsNotPositive) &&
+           compare(x, y) == 0;
   };
   result.factors.erase(std::ranges::unique(result.factors, repeated_condition).begin(),
                        result.factors.end());
@@ -201,9 +202,26 @@ std::optional<int64_t> Size::known_symbolic() const {
   return total;
 }
 
+SizeTerm::Kind term_kind_of(AtomKind kind) {
+  switch (kind) {
+    case AtomKind::Symbol:
+      return SizeTerm::Symbol;
+    case AtomKind::FloorDiv:
+      return SizeTerm::FloorDiv;
+    case AtomKind::Min:
+      return SizeTerm::Min;
+    case AtomKind::Max:
+      return SizeTerm::Max;
+    case AtomKind::IsZero:
+      return SizeTerm::IsZero;
+    case AtomKind::IsNotPositive:
+      return SizeTerm::IsNotPositive;
+  }
+  std::abort();
+}
+
 int64_t apply(AtomKind kind, int64_t left, int64_t right) {
-  const int offset = static_cast<int>(kind) - static_cast<int>(AtomKind::FloorDiv);
-  return apply(static_cast<SizeTerm::Kind>(SizeTerm::FloorDiv + offset), left, right);
+  return apply(term_kind_of(kind), left, right);
 }
 
 Size apply(AtomKind kind, const Size& left, const Size& right) {

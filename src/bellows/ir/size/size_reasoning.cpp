@@ -71,8 +71,7 @@ Range range_of(const Size& size, int depth) {
   }
   if (terms.size() == 1 || depth == kMaxCaseDepth) return total;
 
-  // Intervals forget that terms share symbols, as in n - min(n, 5). Opening an atom lets them
-  // cancel.
+  // Intervals forget that terms share symbols, as in n - min(n, 5). In an opened atom, they cancel.
   for (const Term& term : terms) {
     const Atom& atom = *term.factors.front();
     if (term.factors.size() > 1) continue;

@@ -5,18 +5,18 @@
 #include <numeric>
 
 #include "bellows/ir/program/difference.h"
-#include "bellows/runtime/reports/events.h"
+#include "bellows/runtime/runtime.h"
 
 namespace bellows {
 namespace {
 
 constexpr int kComparedGraphs = 32;
 
-Difference why_new(const std::vector<int32_t>& key) {
+Difference why_new(const Key& key) {
   const Program program = decode(key);
   std::optional<Program> nearest;
   int least = std::numeric_limits<int>::max();
-  for (const std::vector<int32_t>* other : recent_keys(kComparedGraphs)) {
+  for (const Key* other : runtime().executables.recent_keys(kComparedGraphs)) {
     if (*other == key) continue;
     Program candidate = decode(*other);
     const int apart = distance(program, candidate);
@@ -33,12 +33,12 @@ Difference why_new(const std::vector<int32_t>& key) {
   return difference;
 }
 
-void add_run(EventLog& log, const Executable* executable, bool is_planned, const Linearized& work,
-             const StageTimes& times) {
-  const auto [entry, is_unseen] = log.graph_of.try_emplace(executable);
+void add_run(EventLog& log, const PreparedProgram* program, bool is_planned, const Key& key,
+             ArrayRef<int64_t> slots, const StageTimes& times) {
+  const auto [entry, is_unseen] = log.graph_of.try_emplace(program);
   if (is_unseen || is_planned || log.graphs[entry->second].stages != times.stages) {
     entry->second = count_of(log.graphs);
-    log.graphs.push_back({program_text(decode(work.key), work.arguments.slots), times.stages,
+    log.graphs.push_back({program_text(decode(key), slots), times.stages,
                           std::vector<double>(times.seconds.size())});
   }
   LoggedGraph& graph = log.graphs[entry->second];
@@ -48,29 +48,31 @@ void add_run(EventLog& log, const Executable* executable, bool is_planned, const
 
 }  // namespace
 
-Outcome run_and_record(CachedExecutable cached, const Linearized& work, std::string_view cause,
-                       std::chrono::steady_clock::time_point start) {
-  const auto logs = detailed_logs();
+Outcome run_and_record(ExecutableCache::Found found, const Key& key, Arguments&& arguments,
+                       std::string_view cause, std::chrono::steady_clock::time_point start) {
+  EventRecorder& events = runtime().events;
+  const auto logs = events.detailed_logs();
   Outcome outcome;
+  StageTimer timer(*runtime().host, !logs.empty());
   const StageTimes times =
-      run_execution(!logs.empty(), [&] { outcome = cached.executable->run(work.arguments); });
+      timer.run_execution([&] { outcome = found.program->run(arguments, timer); });
+  outcome.planned |= found.is_new || found.has_failed_guard;
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const double in_kernels = std::accumulate(times.seconds.begin(), times.seconds.end(), 0.0);
   const double outside_kernels = elapsed.count() - in_kernels;
-  const bool is_planned = cached.is_new || outcome.planned || outcome.compiled;
+  const bool is_planned = outcome.planned || outcome.compiled;
 
   // Preparing is charged to the plan, and all else to the execution.
-  record(EventKind::Execution, cause, is_planned ? in_kernels : elapsed.count());
+  events.record(EventKind::Execution, cause, is_planned ? in_kernels : elapsed.count());
   for (const auto& log : logs) {
-    add_run(*log, cached.executable, is_planned, work, times);
+    add_run(*log, found.program, is_planned, key, arguments.slots, times);
   }
   if (!is_planned) return outcome;
   Difference why{"resized", "the graph is the same, but a size has left what its plan allowed for"};
-  if (cached.is_new && !logs.empty()) why = why_new(work.key);
+  if (found.is_new && !logs.empty()) why = why_new(key);
   for (const EventKind kind : {EventKind::Plan, EventKind::Compile}) {
-    if (kind == EventKind::Compile ? !outcome.compiled : !cached.is_new && !outcome.planned)
-      continue;
-    record(kind, why.text, outside_kernels);
+    if (kind == EventKind::Compile ? !outcome.compiled : !outcome.planned) continue;
+    events.record(kind, why.text, outside_kernels);
     for (const auto& log : logs) log->events.back().topic = why.kind;
   }
   return outcome;

@@ -5,24 +5,21 @@
 
 #include "bellows/ir/shape_rules.h"
 #include "bellows/ir/size/polynomial.h"
-#include "bellows/runtime/cell.h"
+#include "bellows/runtime/runtime.h"
 
 namespace bellows {
 namespace {
 
 constexpr int kBeingVisited = -2;
-constexpr int32_t kDonatedBit = 1 << 16;
+// Enough for a small step, which would otherwise spend its time growing lists.
+constexpr size_t kExpectedNodes = 256;
 
 class Linearizer {
  public:
   Linearizer() {
-    // Enough for a small step, which would otherwise spend its time growing these.
-    constexpr size_t kNodes = 256;
-    stack_.reserve(kNodes);
-    entries_.reserve(kNodes);
-    result_.nodes.reserve(kNodes);
-    sizes_.reserve(3 * kNodes);
-    code_.reserve(12 * kNodes);
+    stack_.reserve(kExpectedNodes);
+    entries_.reserve(kExpectedNodes);
+    result_.nodes.reserve(kExpectedNodes);
   }
   Linearizer(const Linearizer&) = delete;
   Linearizer& operator=(const Linearizer&) = delete;
@@ -33,8 +30,8 @@ class Linearizer {
   }
 
   Linearized run(ArrayRef<Value> roots, Keep keep) {
-    for (const Value& root : roots) visit(root.shared());
-    Cell::for_each_overwritten([&](const Cell& cell) {
+    for (const Value& root : roots) visit(root);
+    runtime().cells.for_each_overwritten([&](const Cell& cell) {
       if (cell.value()->mark < 0 || cell.value()->prim == Prim::Input) return;
       entries_[cell.value()->mark].is_root = true;
       for (const Value& value : cell.earlier()) {
@@ -42,31 +39,23 @@ class Linearizer {
       }
     });
     keep == Keep::AllNeeded ? choose_outputs(roots) : list_outputs(roots);
-    auto& key = result_.key;
-    key.reserve(2 + sizes_.size() + code_.size() + result_.outputs.size());
-    key.push_back(count_of(sizes_) / 3);
-    key.insert(key.end(), sizes_.begin(), sizes_.end());
-    key.push_back(count_of(entries_));
-    key.insert(key.end(), code_.begin(), code_.end());
-    key.insert(key.end(), result_.outputs.begin(), result_.outputs.end());
+    result_.key = key_.finish(result_.outputs);
     for (const auto& node : result_.nodes) node->mark = -1;
     return std::exchange(result_, {});
   }
 
  private:
   struct Entry {
-    int header;  // Positions in `code_`.
-    int shape;
-    int uses = 1;  // References that this work accounts for, starting with `result_.nodes`.
+    int uses = 0;  // The claims that this work accounts for.
     bool needed_later = false;
     bool is_root = false;
   };
 
   // Depth first, without recursion: graphs may be long chains.
-  void visit(const std::shared_ptr<Node>& root) {
+  void visit(const Claim<Node>& root) {
     stack_.push_back(&root);
     while (!stack_.empty()) {
-      const std::shared_ptr<Node>& node = *stack_.back();
+      const Claim<Node>& node = *stack_.back();
       if (node->mark != -1) {
         if (node->mark == kBeingVisited) append(node);
         stack_.pop_back();
@@ -75,7 +64,7 @@ class Linearizer {
       if (node->error) throw Error(*node->error);
       node->mark = kBeingVisited;
       const auto first = static_cast<ptrdiff_t>(stack_.size());
-      for_each_dependency(*node, [&](const std::shared_ptr<Node>& dependency) {
+      for_each_dependency(*node.get(), [&](const Claim<Node>& dependency) {
         if (dependency->mark == -1) stack_.push_back(&dependency);
       });
       std::reverse(stack_.begin() + first, stack_.end());
@@ -83,21 +72,19 @@ class Linearizer {
   }
 
   int term(SizeTerm::Kind kind, int left, int right = 0) {
-    sizes_.insert(sizes_.end(), {kind, left, right});
-    return count_of(sizes_) / 3 - 1;
+    return key_.add_size({kind, left, right});
   }
 
   int slot(int64_t value) {
-    result_.arguments.slots.push_back(value);
-    return term(SizeTerm::Slot, count_of(result_.arguments.slots) - 1);
+    result_.numbers.slots.push_back(value);
+    return term(SizeTerm::Slot, count_of(result_.numbers.slots) - 1);
   }
 
   int encode(const Atom& atom) {
     if (atom.kind != AtomKind::Symbol) {
       const int left = encode(atom.left);
-      const int right = atom.kind < AtomKind::IsZero ? encode(atom.right) : left;
-      const int offset = static_cast<int>(atom.kind) - static_cast<int>(AtomKind::FloorDiv);
-      return term(static_cast<SizeTerm::Kind>(SizeTerm::FloorDiv + offset), left, right);
+      const SizeTerm::Kind kind = term_kind_of(atom.kind);
+      return term(kind, left, SizeTerm::is_unary(kind) ? left : encode(atom.right));
     }
     const Symbol& symbol = *atom.symbol;
     if (const auto value = symbol.value()) return slot(*value);
@@ -122,33 +109,40 @@ class Linearizer {
     return sum;
   }
 
-  void append_list(ArrayRef<int> list) {
-    code_.push_back(count_of(list));
-    for (const int item : list) code_.push_back(item);
+  static const Value& shaped_like(const Node& result) {
+    const Value& all = result.operands[0];
+    return all
+        ->operands[operand_shaped_like_result(all->prim, result.attrs.as<ResultAttrs>().index)];
   }
 
-  void append_shape(const Node& node, ArrayRef<int> operands) {
+  // A dimension that must equal an operand's shares its term.
+  Dims encode_shape(const Node& node) {
+    Dims shape;
     const int rank = count_of(node.shape);
-    code_.push_back(rank);
-    if (rank == 0) return;
+    if (rank == 0) return shape;
+    if (node.prim == Prim::Result) {
+      for (int dim = 0; dim < rank; ++dim)
+        shape.push_back(key_.size_of(shaped_like(node)->mark, dim));
+      return shape;
+    }
     Dims ranks;
     for (const Value& operand : node.operands) ranks.push_back(operand.rank());
     const auto sources = dim_sources(node.prim, node.attrs, rank, ranks);
     for (int dim = 0; dim < rank; ++dim) {
       const DimSource& source = sources[dim];
       if (source.operand >= 0) {
-        const int32_t same = code_[entries_[operands[source.operand]].shape + 1 + source.dim];
-        code_.push_back(same);
+        shape.push_back(key_.size_of(node.operands[source.operand]->mark, source.dim));
       } else {
-        code_.push_back(source.is_unit ? term(SizeTerm::Literal, 1) : encode(node.shape[dim]));
+        shape.push_back(source.is_unit ? term(SizeTerm::Literal, 1) : encode(node.shape[dim]));
       }
     }
+    return shape;
   }
 
   Dims assertions_before(const Node& node) const {
     Dims after;
     if (!node.has_symbols || !has_assertions_) return after;
-    for_each_dependency(node, [&](const std::shared_ptr<Node>& dependency) {
+    for_each_dependency(node, [&](const Claim<Node>& dependency) {
       const bool is_assertion = dependency->prim == Prim::Check && !dependency->sizes.empty();
       if (is_assertion && !llvm::is_contained(after, dependency->mark)) {
         after.push_back(dependency->mark);
@@ -157,33 +151,24 @@ class Linearizer {
     return after;
   }
 
-  void append(const std::shared_ptr<Node>& shared) {
-    Node& node = *shared;
-    Arguments& arguments = result_.arguments;
-    Entry entry{.header = count_of(code_)};
-    code_.push_back(static_cast<int>(node.prim) | static_cast<int>(node.dtype) << 8);
-    if (node.prim == Prim::Input) arguments.inputs.push_back(&resident(*node.buffer));
-    if (node.prim == Prim::Parameter) arguments.parameters.push_back(node.bits);
-    if (node.prim == Prim::Constant) {
-      code_.insert(code_.end(),
-                   {static_cast<int32_t>(node.bits), static_cast<int32_t>(node.bits >> 32)});
-    }
+  void append(const Claim<Node>& claim) {
+    Node& node = *claim.get();
+    if (node.prim == Prim::Input) result_.inputs.push_back({count_of(entries_)});
+    if (node.prim == Prim::Parameter) result_.numbers.parameters.push_back(node.bits);
     Dims operands;
     for (const Value& operand : node.operands) {
       operands.push_back(operand->mark);
       ++entries_[operand->mark].uses;
     }
-    append_list(operands);
-    entry.shape = count_of(code_);
-    append_shape(node, operands);
-    append_list(node.attrs);
-    code_.push_back(count_of(node.sizes));
-    for (const Size& size : node.sizes) code_.push_back(encode(size));
-    append_list(assertions_before(node));
+    const Dims shape = encode_shape(node);
+    Dims sizes;
+    for (const Size& size : node.sizes) sizes.push_back(encode(size));
+    key_.add_instruction({node.prim, node.dtype, node.bits, operands, shape, node.attrs, sizes,
+                          assertions_before(node)});
     has_assertions_ |= node.prim == Prim::Check && !node.sizes.empty();
     node.mark = count_of(entries_);
-    entries_.push_back(entry);
-    result_.nodes.push_back(shared);
+    entries_.emplace_back();
+    result_.nodes.push_back(claim.unclaimed());
   }
 
   void list_outputs(ArrayRef<Value> roots) {
@@ -195,12 +180,14 @@ class Linearizer {
 
   void choose_outputs(ArrayRef<Value> roots) {
     for (const Value& root : roots) entries_[root->mark].is_root = true;
+    auto input = result_.inputs.rbegin();
     for (int id = count_of(entries_) - 1; id >= 0; --id) {
       Entry& entry = entries_[id];
       const std::shared_ptr<Node>& node = result_.nodes[id];
-      const bool is_needed = entry.is_root || entry.needed_later || node.use_count() > entry.uses;
+      const bool is_needed = entry.is_root || entry.needed_later || node->claims() > entry.uses;
       if (node->prim == Prim::Input) {
-        if (!is_needed && node->buffer.use_count() == 1) code_[entry.header] |= kDonatedBit;
+        (input++)->is_donated = !is_needed;
+        if (!is_needed) key_.mark_donated(id);
       } else if (!is_needed) {
         continue;
       } else if (entry.is_root || symbols_.contains(id) || !can_stay_pending(*node)) {
@@ -213,7 +200,8 @@ class Linearizer {
   }
 
   static bool can_stay_pending(const Node& node) {
-    return is_view(node.prim) || info(node.prim).category == Category::Source;
+    return is_view(node.prim) || has_several_results(node.prim) ||
+           info(node.prim).category == Category::Source;
   }
 
   struct SizeHash {
@@ -222,10 +210,9 @@ class Linearizer {
 
   Linearized result_;
   bool has_assertions_ = false;
-  std::vector<const std::shared_ptr<Node>*> stack_;
+  std::vector<const Claim<Node>*> stack_;
   std::vector<Entry> entries_;
-  std::vector<int32_t> sizes_;
-  std::vector<int32_t> code_;
+  KeyWriter key_{kExpectedNodes};
   std::unordered_map<int, int> symbols_;
   std::unordered_map<Size, int, SizeHash> symbolic_;
 };
@@ -233,43 +220,6 @@ class Linearizer {
 }  // namespace
 
 Linearized linearize(ArrayRef<Value> roots, Keep keep) { return Linearizer().run(roots, keep); }
-
-Program decode(ArrayRef<int32_t> key) {
-  const int32_t* next = key.begin();
-  const auto read_list = [&] {
-    const int length = *next++;
-    next += length;
-    return Dims(next - length, next);
-  };
-  Program program;
-  program.sizes.resize(*next++);
-  for (SizeTerm& term : program.sizes) {
-    term = {static_cast<SizeTerm::Kind>(next[0]), next[1], next[2]};
-    next += 3;
-  }
-  program.instructions.resize(*next++);
-  Bits inputs = 0;
-  Bits parameters = 0;
-  for (Instruction& instruction : program.instructions) {
-    const int32_t header = *next++;
-    instruction.prim = static_cast<Prim>(header & 0xff);
-    instruction.dtype = static_cast<DType>(header >> 8 & 0xff);
-    instruction.donated = (header & kDonatedBit) != 0;
-    if (instruction.prim == Prim::Input) instruction.bits = inputs++;
-    if (instruction.prim == Prim::Parameter) instruction.bits = parameters++;
-    if (instruction.prim == Prim::Constant) {
-      instruction.bits = static_cast<uint32_t>(next[0]) | Bits{static_cast<uint32_t>(next[1])}
-                                                              << 32;
-      next += 2;
-    }
-    for (Dims* list : {&instruction.operands, &instruction.shape, &instruction.attrs,
-                       &instruction.sizes, &instruction.after}) {
-      *list = read_list();
-    }
-  }
-  program.outputs.assign(next, key.end());
-  return program;
-}
 
 bool is_trivial(const Node& node) {
   if (node.has_symbols) return false;

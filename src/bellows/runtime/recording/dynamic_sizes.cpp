@@ -1,11 +1,9 @@
 #include "bellows/runtime/recording/dynamic_sizes.h"
 
 #include "bellows/ir/graph/expression.h"
-#include "bellows/ir/graph/graph_lock.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
-#include "bellows/runtime/reports/events.h"
-#include "bellows/support/options.h"
+#include "bellows/runtime/runtime.h"
 
 namespace bellows {
 namespace {
@@ -16,9 +14,9 @@ Value make_check(ArrayRef<Value> operands, ErrorKind kind, std::string message,
                  ArrayRef<Size> asserted) {
   const Value& value = operands[0];
   Value check = make_node(Prim::Check, value.dtype(), value.shape(), operands, {}, asserted);
-  check->check =
-      std::make_shared<const CheckInfo>(CheckInfo{kind, std::move(message), current_site()});
-  add_check(check);
+  check->check = std::make_shared<const CheckInfo>(
+      CheckInfo{kind, std::move(message), current_site(runtime().host)});
+  runtime().checks.add(check);
   return check;
 }
 
@@ -27,8 +25,8 @@ Value make_check(ArrayRef<Value> operands, ErrorKind kind, std::string message,
 int64_t force(const Size& size) {
   if (const auto known = size.known()) return *known;
   if (const Range range = size.range(); range.low == range.high) return range.low;
-  forbid_if_strict("evaluating a data-dependent size on the host");
-  record(EventKind::ForcedSize, kForcingCause);
+  runtime().events.forbid_if_strict("evaluating a data-dependent size on the host");
+  runtime().events.record(EventKind::ForcedSize, kForcingCause);
   SmallVector<Value> definitions;
   for_each_symbol(size, [&](const auto& symbol) { definitions.emplace_back(symbol->definition); });
   compute(definitions, kForcingCause);
@@ -43,7 +41,7 @@ bool force_condition(const Size& condition) {
 Size data_dependent_size(const Value& definition, Range range) {
   const Size size = new_symbol(definition, range);
   if (range.low == range.high) return range.low;
-  if (!options().symbolic_sizes) force(size);
+  if (!runtime().options.symbolic_sizes) force(size);
   return size;
 }
 
@@ -62,13 +60,12 @@ void expect(const Size& condition, ErrorKind kind, std::string message, ArrayRef
   const auto answer = decide(condition);
   if (answer == true) return;
   if (answer == false) {
+    SmallVector<std::string> shown;
     for (const Size& detail : details) {
-      const size_t position = message.find("{}");
-      if (position == std::string::npos) break;
       const auto known = detail.known();
-      message.replace(position, 2, known ? text(*known) : text("at most ", detail.range().high));
+      shown.push_back(known ? text(*known) : text("at most ", detail.range().high));
     }
-    throw Error(kind, message);
+    throw Error(kind, with_details(std::move(message), shown));
   }
   const Value holds = ne(size_value(condition), 0);
   SmallVector<Value> operands{holds, holds};
@@ -76,9 +73,8 @@ void expect(const Size& condition, ErrorKind kind, std::string message, ArrayRef
   const Value check = make_check(operands, kind, std::move(message), {condition});
   for_each_symbol(condition, [&](const std::shared_ptr<Symbol>& symbol) {
     std::erase_if(symbol->assertions, [](const auto& other) { return other->is_computed(); });
-    if (!llvm::is_contained(symbol->assertions, check.shared())) {
-      symbol->assertions.push_back(check.shared());
-    }
+    const auto is_this = [&](const Claim<Node>& other) { return other.get() == check.get(); };
+    if (llvm::none_of(symbol->assertions, is_this)) symbol->assertions.push_back(check);
   });
   assume(condition);
 }

@@ -19,8 +19,7 @@ bool force_condition(const Size& condition);
 Size data_dependent_size(const Value& definition, Range range);
 
 /// `value`, to be used only if the rank-0 Bool `condition` holds. The check raises by the end of
-/// the step even if nothing uses the value. Each `{}` in the message stands for the next rank-0
-/// I64.
+/// the step even if nothing uses the value. Each `{}` in the message is the next rank-0 I64.
 Value checked(const Value& value, const Value& condition, ErrorKind kind, std::string message,
               ArrayRef<Value> details = {});
 

@@ -1,84 +1,23 @@
 #include "bellows/runtime/recording/selections.h"
 
 #include <algorithm>
-#include <deque>
 
 #include "bellows/ir/graph/expression.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/runtime/runtime.h"
 
 namespace bellows {
 namespace {
 
-constexpr int kComparedDepth = 6;
-constexpr size_t kRemembered = 256;
-
-// Whether two nodes are sure to hold the same elements. Views are rebuilt for each read and users
-// repeat `labels != -100`, so identity is not enough.
-bool same_value(const Node& a, const Node& b, int depth = kComparedDepth) {
-  if (&a == &b) return true;
-  if (a.prim != b.prim || a.dtype != b.dtype || a.bits != b.bits || depth == 0) return false;
-  if (a.prim == Prim::Input && (!a.buffer || a.buffer != b.buffer)) return false;
-  return a.shape == b.shape && a.attrs == b.attrs && a.sizes == b.sizes &&
-         std::ranges::equal(a.operands, b.operands, [&](const Value& x, const Value& y) {
-           return same_value(*x.get(), *y.get(), depth - 1);
-         });
-}
-
-// Recent results, by the value that they came from. Holds nothing alive.
-template <typename Result>
-class Memo {
- public:
-  Result* find(const Value& key, FunctionRef<bool(const Result&)> is_usable) {
-    std::erase_if(entries_,
-                  [](const Entry& entry) { return entry.key.expired() || entry.result.is_gone(); });
-    for (Entry& entry : entries_) {
-      const auto node = entry.key.lock();
-      if (node && same_value(*node, *key.get()) && is_usable(entry.result)) return &entry.result;
-    }
-    return nullptr;
-  }
-
-  void add(const Value& key, Result result) {
-    entries_.push_front({key.shared(), std::move(result)});
-    if (entries_.size() > kRemembered) entries_.pop_back();
-  }
-
-  static Memo& instance() {
-    static auto* memo = new Memo();
-    return *memo;
-  }
-
- private:
-  struct Entry {
-    std::weak_ptr<Node> key;
-    Result result;
-  };
-  std::deque<Entry> entries_;
-};
-
-struct Count {
-  std::weak_ptr<Symbol> symbol;
-  int64_t value = -1;  // Where the count can be nothing else.
-  bool is_gone() const { return value < 0 && symbol.expired(); }
-};
-
-struct Coordinates {
-  std::weak_ptr<Node> node;
-  bool is_gone() const { return node.expired(); }
-};
-
-struct CheckedIndex {
-  std::weak_ptr<Node> node;
-  std::optional<int64_t> extent;
-  Negatives negatives;
-  bool is_gone() const { return node.expired(); }
-};
+using Count = SelectionMemos::Count;
+using Coordinates = SelectionMemos::Coordinates;
+using CheckedIndex = SelectionMemos::CheckedIndex;
 
 // A computed node keeps none of its history, and a dead one none of its results, so these handles
 // are weak and are checked for failure.
 Value alive(const std::weak_ptr<Node>& handle) {
-  auto node = handle.lock();
+  auto node = Claim<Node>::renew(handle);
   return node && !node->error ? Value(std::move(node)) : Value();
 }
 
@@ -91,7 +30,8 @@ const Value& counted_source(const Value& mask, Size& repeats) {
   switch (mask->prim) {
     case Prim::Broadcast:
       for (int dim = 0; dim < mask.rank(); ++dim) {
-        if (!llvm::is_contained(mask->attrs, dim)) repeats = repeats * mask.size(dim);
+        if (!llvm::is_contained(mask->attrs.as<BroadcastAttrs>().dims, dim))
+          repeats = repeats * mask.size(dim);
       }
       return counted_source(mask->operands[0], repeats);
     case Prim::Reshape:
@@ -100,9 +40,11 @@ const Value& counted_source(const Value& mask, Size& repeats) {
       return counted_source(mask->operands[0], repeats);
     case Prim::Cast: {
       const DType from = mask->operands[0].dtype();
-      const bool keeps_zeros = mask.dtype() == DType::Bool || from == DType::Bool ||
-                               (is_integer(from) && mask.dtype() > from) ||
-                               (is_narrow_float(from) && mask.dtype() >= DType::F32);
+      const bool keeps_zeros =
+          mask.dtype() == DType::Bool || from == DType::Bool ||
+          (is_integer(from) &&
+           (is_float(mask.dtype()) || byte_size(mask.dtype()) >= byte_size(from))) ||
+          (is_narrow_float(from) && is_float(mask.dtype()) && !is_narrow_float(mask.dtype()));
       return keeps_zeros ? counted_source(mask->operands[0], repeats) : mask;
     }
     case Prim::Ne:
@@ -120,8 +62,9 @@ const Value& without_reshapes(const Value& x) {
 std::pair<const Node*, int64_t> row_of_coordinates(const Value& index) {
   const Value& plain = without_reshapes(index);
   if (plain->prim == Prim::NonZero && plain.size(0) == 1) return {plain.get(), 0};
-  const bool is_row = plain->prim == Prim::Slice && plain->attrs[0] == 0 && plain.size(0) == 1 &&
-                      plain->sizes[0].is_static() && plain->operands[0]->prim == Prim::NonZero;
+  const bool is_row = plain->prim == Prim::Slice && plain->attrs.as<SliceAttrs>().dim == 0 &&
+                      plain.size(0) == 1 && plain->sizes[0].is_static() &&
+                      plain->operands[0]->prim == Prim::NonZero;
   if (!is_row) return {nullptr, 0};
   return {plain->operands[0].get(), plain->sizes[0].constant()};
 }
@@ -142,7 +85,7 @@ std::optional<Size> limit_of(const Value& index) {
 Size count_true(const Value& mask) {
   Size repeats = 1;
   const Value& source = counted_source(mask, repeats);
-  auto& memo = Memo<Count>::instance();
+  auto& memo = runtime().selections.counts;
   const auto is_usable = [](const Count& count) {
     const auto symbol = count.symbol.lock();
     return count.value >= 0 || (symbol && !symbol->definition->error);
@@ -163,11 +106,11 @@ Value known_coordinates(const Value& mask, const Size& count) {
 }
 
 Value true_coordinates(const Value& mask) {
-  auto& memo = Memo<Coordinates>::instance();
+  auto& memo = runtime().selections.coordinates;
   const auto is_usable = [](const Coordinates& known) { return bool(alive(known.node)); };
   if (const Coordinates* known = memo.find(mask, is_usable)) return alive(known->node);
   Value coordinates = known_coordinates(mask, count_true(mask));
-  memo.add(mask, {coordinates.shared()});
+  memo.add(mask, {coordinates.unclaimed()});
   return coordinates;
 }
 
@@ -176,22 +119,23 @@ Value checked_index(const Value& index, const Size& extent, Negatives negatives,
   if (const auto limit = limit_of(index); limit && surely(is_at_most(*limit, extent))) {
     return index;
   }
-  auto& memo = Memo<CheckedIndex>::instance();
+  const bool wraps = negatives == Negatives::Wrap;
+  auto& memo = runtime().selections.checked_indices;
   const auto is_usable = [&](const CheckedIndex& known) {
     return extent.is_static() && known.extent == extent.constant() &&
-           known.negatives == negatives && alive(known.node);
+           known.wraps_negatives == wraps && alive(known.node);
   };
   if (const CheckedIndex* known = memo.find(index, is_usable)) return alive(known->node);
 
   const Value wide = cast(index, DType::I64);
   const Value limit = size_value(extent);
-  const Value wrapped = negatives == Negatives::Wrap ? select(wide < 0, wide + limit, wide) : wide;
+  const Value wrapped = wraps ? select(wide < 0, wide + limit, wide) : wide;
   // One reduction both finds a bad index and says which. The least integer stands for none.
   const Value none = constant_bits(lowest_bits(DType::I64), DType::I64);
   const Value is_bad = (wrapped < 0) | (wrapped >= limit);
   const Value worst = reduce_all(select(is_bad, maximum(wide, none + 1), none), Combiner::Max);
   Value result = checked(wrapped, eq(worst, none), kind, std::move(message), {worst, limit});
-  if (extent.is_static()) memo.add(index, {result.shared(), extent.constant(), negatives});
+  if (extent.is_static()) memo.add(index, {result.unclaimed(), extent.constant(), wraps});
   return result;
 }
 

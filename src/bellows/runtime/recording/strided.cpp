@@ -67,8 +67,7 @@ bool cut_out(ArrayRef<Axis> axes, Size start, Shape& shape, int& dim, Decoded& d
   return true;
 }
 
-// The dimension of the base that the view overruns, or -1 if each of its dimensions lies within
-// one.
+// The dimension of the base that the view overruns, or -1 if each of its own lies within one.
 int assign_axes(ArrayRef<Size> shape, const Geometry& view, SmallVector<SmallVector<Axis>>& axes,
                 Shape& starts) {
   const Shape strides = dense_strides(shape);

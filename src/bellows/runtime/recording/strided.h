@@ -13,8 +13,7 @@ Value read_strided(const Value& base, const Geometry& view);
 /// `base`, with `update` in the places of a view that names none twice.
 Value write_strided(const Value& base, const Geometry& view, const Value& update);
 
-/// The base that holds just `update`, if the view covers all `storage_elements` elements of its
-/// storage.
+/// The base that holds just `update`, if the view covers all of its `storage_elements`.
 Value as_whole_base(const Geometry& view, const Size& storage_elements, const Value& update);
 
 }  // namespace bellows

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bellows/ir/graph/graph_lock.h"
 #include "bellows/runtime/reports/stages.h"
 #include "bellows/support/error.h"
 
@@ -17,8 +18,12 @@ namespace bellows {
 
 enum class EventKind : uint8_t { Execution, Plan, Compile, ForcedSize, HostRead, Fallback };
 
-inline constexpr std::array<std::string_view, 6> kCounterNames = {
-    "executions", "plans", "compiles", "forced_sizes", "host_reads", "fallbacks"};
+inline constexpr EventKind kEventKinds[] = {EventKind::Execution, EventKind::Plan,
+                                            EventKind::Compile,   EventKind::ForcedSize,
+                                            EventKind::HostRead,  EventKind::Fallback};
+
+/// As in `torch_bellows.counters()`.
+std::string_view counter_name(EventKind kind);
 
 struct Event {
   EventKind kind;
@@ -48,20 +53,30 @@ struct EventLog {
   std::map<const void*, int> graph_of;
 };
 
-std::array<int64_t, kCounterNames.size()>& counters();
+class EventRecorder {
+ public:
+  explicit EventRecorder(std::shared_ptr<Locator> locator) : locator_(std::move(locator)) {}
 
-/// Counts the event, and keeps it for each open log.
-void record(EventKind kind, std::string_view cause, double seconds = 0);
+  /// Counts the event, and keeps it for each open log.
+  void record(EventKind kind, std::string_view cause, double seconds = 0);
 
-/// Collects events until it is released.
-std::shared_ptr<EventLog> open_event_log(bool is_detailed);
+  int64_t count(EventKind kind) const { return counts_.at(static_cast<size_t>(kind)); }
+  void reset_counts() { counts_.fill(0); }
 
-SmallVector<std::shared_ptr<EventLog>> detailed_logs();
+  /// Collects events until it is released.
+  std::shared_ptr<EventLog> open_log(bool is_detailed);
+  SmallVector<std::shared_ptr<EventLog>> detailed_logs() const;
+
+  /// Raises in a strict thread. `what` completes "strict() forbids".
+  void forbid_if_strict(std::string_view what) const;
+
+ private:
+  std::shared_ptr<Locator> locator_;
+  std::array<int64_t, std::size(kEventKinds)> counts_{};
+  std::vector<std::weak_ptr<EventLog>> logs_;
+};
 
 /// Sets strictness for the calling thread, and returns what it was.
 bool set_strict(bool strict);
-
-/// Raises in a strict thread. `what` completes "strict() forbids".
-void forbid_if_strict(std::string_view what);
 
 }  // namespace bellows

@@ -7,8 +7,7 @@
 
 #include "bellows/support/containers.h"
 
-// Timing the parts of an execution, for `explain()` and profilers. The caller holds the graph's
-// lock.
+// Timing the parts of an execution, for `explain()` and profilers. Call under the graph's lock.
 
 namespace bellows {
 
@@ -27,12 +26,9 @@ class Profiler {
  public:
   virtual ~Profiler() = default;
   /// Whether the calling thread is being profiled.
-  virtual bool is_on() const = 0;
-  virtual void run_span(std::string_view name, FunctionRef<void()> work) = 0;
+  virtual bool is_profiling() const { return false; }
+  virtual void run_span(std::string_view /*name*/, FunctionRef<void()> work) { work(); }
 };
-
-/// The profiler must outlive all use.
-void set_profiler(Profiler* profiler);
 
 struct StageTimes {
   /// Null for a back end that does not show its stages.
@@ -40,11 +36,24 @@ struct StageTimes {
   std::vector<double> seconds;
 };
 
-/// Runs an execution. Its stages are timed only if `wants_times` or a profiler is on.
-StageTimes run_execution(bool wants_times, FunctionRef<void()> work);
+/// Times the stages of one execution, if anyone watches.
+class StageTimer {
+ public:
+  /// Nobody watches.
+  StageTimer() = default;
+  StageTimer(Profiler& profiler, bool wants_times);
 
-/// For a back end, within an execution: whether to run each of these through `run_stage`.
-bool begin_stages(const Stages& stages);
-void run_stage(int index, FunctionRef<void()> work);
+  /// For the runtime: runs the whole execution, and gives the times.
+  StageTimes run_execution(FunctionRef<void()> work);
+
+  /// For a back end: whether to run each of these through `run_stage`.
+  bool begin_stages(const Stages& stages);
+  void run_stage(int index, FunctionRef<void()> work);
+
+ private:
+  Profiler* profiler_ = nullptr;  // Null unless it is on.
+  bool is_watched_ = false;
+  StageTimes times_;
+};
 
 }  // namespace bellows

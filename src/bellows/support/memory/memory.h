@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 namespace bellows {
 
-/// Host memory that returns to where it came from with the last reference.
-using Memory = std::shared_ptr<void>;
+/// Host memory with one owner, and the way to give it back.
+using Memory = std::unique_ptr<void, std::function<void(void*)>>;
 
 /// Uninitialized, never null, and aligned to 64 bytes. Freed blocks are reused, so a steady loop
 /// touches no new page. Raises `ErrorKind::OutOfMemory`. Thread-safe, as is the release.

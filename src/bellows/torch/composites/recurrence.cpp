@@ -9,9 +9,9 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "bellows/ir/graph/expression.h"
-#include "bellows/torch/device/device.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -51,7 +51,7 @@ Tensors record_forward(RnnMode mode, const Tensors& given) {
                 {in_blocks(given[kWeight], 0, blocks.gates, width), value_of(given[kActive]), gates,
                  in_blocks(given[kBias], 0, blocks.gates, width),
                  in_blocks(given[kState], 1, blocks.state, width)},
-                {static_cast<int>(mode)});
+                RecurrenceAttrs{mode});
   return {new_tensor(take_at(slice(trace, 0, 1, length), 2, 0)),
           new_tensor(merged(take_at(trace, 0, length), blocks.state)), new_tensor(trace)};
 }
@@ -66,7 +66,7 @@ Tensors record_backward(RnnMode mode, const Tensors& saved, const Tensors& incom
       make_node(Prim::RecurrenceGradient, DType::F32, {length + 1, batch, blocks.gradients, width},
                 {in_blocks(saved[kWeight], 0, blocks.gates, width), value_of(saved[kActive]), trace,
                  value_of(incoming[0]), in_blocks(incoming[1], 1, blocks.state, width)},
-                {static_cast<int>(mode)});
+                RecurrenceAttrs{mode});
   const Value of_each_time = slice(all, 0, 1, length);
   const Value of_inputs =
       mode == RnnMode::Gru ? concat({slice(of_each_time, 2, 0, 2), slice(of_each_time, 2, 3, 1)}, 2)

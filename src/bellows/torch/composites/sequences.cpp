@@ -212,7 +212,7 @@ class RecurrentCall {
   bool batch_first_;
 
   Tensor active_;
-  // On the CPU: for each step of each sequence its packed row, and the reverse.
+  // On the CPU: for each time in each sequence its packed row, and the reverse.
   Tensor packed_rows_;
   Tensor padded_rows_;
 };

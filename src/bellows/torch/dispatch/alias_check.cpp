@@ -1,15 +1,12 @@
 #include "bellows/torch/dispatch/alias_check.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
-#include "bellows/support/options.h"
+#include "bellows/runtime/runtime.h"
+#include "bellows/torch/tensor/boxed.h"
 #include "bellows/torch/tensor/tensor.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
-
-// A key that PyTorch sets aside for a mode of this kind. It lies above autograd and every kernel.
-constexpr c10::DispatchKey kCheckKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 std::vector<at::Tensor> tensors_in(const c10::IValue& value) {
   std::vector<at::Tensor> tensors;
@@ -37,7 +34,8 @@ void check_aliases(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const size_t first = stack->size() - schema.arguments().size();
   std::vector<std::vector<at::Tensor>> arguments;
   for (size_t i = first; i < stack->size(); ++i) arguments.push_back(tensors_in((*stack)[i]));
-  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCheckKey), stack);
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kAliasCheckKey),
+                     stack);
 
   for (size_t r = 0; r < schema.returns().size(); ++r) {
     const c10::Argument& result = schema.returns()[r];
@@ -57,8 +55,7 @@ void check_aliases(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
 }
 
-// Composites such as `reshape` and `to` may or may not alias, and a few operators hide that they
-// do.
+// Composites such as `reshape` and `to` may or may not alias, and a few others alias in secret.
 bool is_exempt(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
   return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
@@ -69,20 +66,13 @@ bool is_exempt(const c10::OperatorHandle& op) {
 }  // namespace
 
 void register_alias_check() {
-  if (!options().check) return;
-  auto& dispatcher = c10::Dispatcher::singleton();
-  new c10::RegistrationHandleRAII(dispatcher.registerFallback(
-      kCheckKey, c10::KernelFunction::makeFromBoxedFunction<check_aliases>(), "Bellows"));
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (!op || !is_exempt(*op)) continue;
-    new c10::RegistrationHandleRAII(dispatcher.registerImpl(
-        name, kCheckKey, c10::KernelFunction::makeFallthrough(), std::nullopt, nullptr, "Bellows"));
-  }
-}
-
-void watch_aliases_on_this_thread() {
-  if (options().check) c10::impl::tls_set_dispatch_key_included(kCheckKey, true);
+  if (!runtime().options.check) return;
+  register_default_kernel(kAliasCheckKey,
+                          c10::KernelFunction::makeFromBoxedFunction<check_aliases>());
+  for_each_operator([](const c10::OperatorHandle& op) {
+    if (is_exempt(op))
+      register_kernel(op.operator_name(), kAliasCheckKey, c10::KernelFunction::makeFallthrough());
+  });
 }
 
 }  // namespace bellows

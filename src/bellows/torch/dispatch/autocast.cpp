@@ -4,6 +4,7 @@
 
 #include "bellows/support/containers.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/boxed.h"
 
 // From ATen/autocast_mode.h, which includes the declaration of every operator.
 namespace at::autocast {
@@ -82,12 +83,12 @@ class CastingKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
                   std::vector<IValue>* stack) const {
     const c10::impl::ExcludeDispatchKeyGuard no_second_cast(kAutocastKey);
-    const auto first = stack->end() - static_cast<ptrdiff_t>(op.schema().arguments().size());
+    const auto arguments = arguments_of(op, *stack);
     const bool is_wide =
         policy_ == Policy::Float ||
-        (policy_ == Policy::Widest && std::any_of(first, stack->end(), holds_float32));
+        (policy_ == Policy::Widest && std::ranges::any_of(arguments, holds_float32));
     const auto type = is_wide ? c10::kFloat : at::autocast::get_autocast_dtype(kDeviceType);
-    for (auto value = first; value != stack->end(); ++value) *value = cast_to(type, *value);
+    for (IValue& value : arguments) value = cast_to(type, value);
     op.callBoxed(stack);
   }
 
@@ -98,19 +99,15 @@ class CastingKernel final : public c10::OperatorKernel {
 }  // namespace
 
 void register_autocast() {
-  auto& dispatcher = c10::Dispatcher::singleton();
-  if (!dispatcher.hasBackendFallbackForDispatchKey(kAutocastKey)) {
-    new c10::RegistrationHandleRAII(dispatcher.registerFallback(
-        kAutocastKey, c10::KernelFunction::makeFallthrough(), "Bellows"));
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kAutocastKey)) {
+    register_default_kernel(kAutocastKey, c10::KernelFunction::makeFallthrough());
   }
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (!op || !is_cast(*op)) continue;
-    auto kernel =
-        c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(policy_of(*op)));
-    new c10::RegistrationHandleRAII(dispatcher.registerImpl(name, kAutocastKey, std::move(kernel),
-                                                            std::nullopt, nullptr, "Bellows"));
-  }
+  for_each_operator([](const c10::OperatorHandle& op) {
+    if (!is_cast(op)) return;
+    register_kernel(
+        op.operator_name(), kAutocastKey,
+        c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(policy_of(op))));
+  });
 }
 
 }  // namespace bellows

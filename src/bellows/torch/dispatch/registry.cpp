@@ -4,22 +4,23 @@
 
 #include <map>
 
-#include "bellows/torch/device/device.h"
 #include "bellows/torch/dispatch/operator_counts.h"
-#include "bellows/torch/dispatch/stray_numbers.h"
 #include "bellows/torch/host/fallback.h"
-#include "bellows/torch/host/memory_operators.h"
+#include "bellows/torch/host/placeholders.h"
+#include "bellows/torch/host/storage_operators.h"
+#include "bellows/torch/host/transfers.h"
 #include "bellows/torch/lowering/lowered_call.h"
 #include "bellows/torch/lowering/view_rules.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/boxed.h"
 #include "bellows/torch/tensor/tensor.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
 
 using c10::DispatchKey;
 using c10::IValue;
-using Stack = std::vector<IValue>;
 
 constexpr std::string_view kNamespace = "aten::";
 
@@ -40,7 +41,7 @@ void run_stock_kernel(const c10::OperatorHandle& op, Stack* stack) {
 }
 
 void run_stock_view(const c10::OperatorHandle& op, Stack* stack) {
-  const IValue& self = *(stack->end() - static_cast<ptrdiff_t>(op.schema().arguments().size()));
+  const IValue& self = arguments_of(op, *stack).front();
   if (self.isTensor() && symbolic_geometry(*self.unsafeToTensorImpl())) {
     with_graph([&] { make_static(*self.unsafeToTensorImpl()); });
   }
@@ -127,8 +128,7 @@ bool has_same_inputs(const c10::FunctionSchema& derived, const c10::FunctionSche
                             });
 }
 
-// An operator's own lowering, or that of the functional operator whose in-place or `out=` form it
-// is.
+// An operator's own lowering, or for an in-place or `out=` form, that of the functional operator.
 std::optional<LoweredOperator> find_lowering(const c10::OperatorHandle& op) {
   const auto& table = lowerings();
   if (const auto own = table.find(short_name(op.operator_name())); own != table.end()) {
@@ -214,7 +214,8 @@ void register_operator(const c10::OperatorHandle& op) {
   if (is_implicit || (!lowered && needs_no_kernel(op, name))) return;
 
   const ViewRule view_rule = find_view_rule(name);
-  BoxedFunction otherwise = find_memory_operator(name);
+  BoxedFunction otherwise = find_storage_operator(name);
+  if (!otherwise) otherwise = find_transfer(name);
   if (!otherwise) {
     otherwise = view_rule || is_view(op) ? run_stock_view
                 : is_lazy_composite(op)  ? run_stock_kernel
@@ -222,10 +223,7 @@ void register_operator(const c10::OperatorHandle& op) {
   }
   auto kernel = c10::KernelFunction::makeFromBoxedFunctor(
       std::make_unique<DeviceKernel>(lowered, view_rule, otherwise, op.schema().name()));
-  // Registrations last as long as the process.
-  new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
-      op.operator_name(), DispatchKey::PrivateUse1, std::move(kernel), std::nullopt, nullptr,
-      "Bellows"));
+  register_kernel(op.operator_name(), DispatchKey::PrivateUse1, std::move(kernel));
 }
 
 }  // namespace
@@ -238,14 +236,11 @@ bool register_lowering(Lowering lowering, std::initializer_list<std::string_view
 }
 
 void register_operators() {
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    if (!name.name.starts_with(kNamespace)) continue;
-    if (const auto op = dispatcher.findSchema(name)) register_operator(*op);
-  }
-  new c10::RegistrationHandleRAII(dispatcher.registerFallback(
-      DispatchKey::PrivateUse1, c10::KernelFunction::makeFromBoxedFunction<run_fallback>(),
-      "Bellows"));
+  for_each_operator([](const c10::OperatorHandle& op) {
+    if (op.schema().name().starts_with(kNamespace)) register_operator(op);
+  });
+  register_default_kernel(DispatchKey::PrivateUse1,
+                          c10::KernelFunction::makeFromBoxedFunction<run_fallback>());
 }
 
 }  // namespace bellows

@@ -5,12 +5,12 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "bellows/torch/host/host_tensors.h"
+#include "bellows/torch/tensor/boxed.h"
 
 namespace bellows {
 namespace {
 
 using c10::IValue;
-using Stack = std::vector<IValue>;
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
 // Lists may be nested, and are rebuilt, since the caller still owns them.
@@ -143,17 +143,15 @@ class Silence final : public c10::WarningHandler {
 void register_collectives() {
   // PyTorch warns that these replace its own kernels, which would hand Gloo a device's pointers.
   Silence silence;
-  const c10::WarningUtils::WarningHandlerGuard force_condition(&silence);
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    if (!name.name.starts_with("c10d::")) continue;
+  const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
+  for_each_operator([](const c10::OperatorHandle& op) {
+    const c10::OperatorName& name = op.operator_name();
+    if (!name.name.starts_with("c10d::")) return;
     auto kernel = name.name.starts_with("c10d::recv_")
                       ? c10::KernelFunction::makeFromBoxedFunction<run_receive>()
                       : c10::KernelFunction::makeFromBoxedFunction<run_collective>();
-    // Registrations last as long as the process.
-    new c10::RegistrationHandleRAII(dispatcher.registerImpl(
-        name, c10::DispatchKey::PrivateUse1, std::move(kernel), std::nullopt, nullptr, "Bellows"));
-  }
+    register_kernel(name, c10::DispatchKey::PrivateUse1, std::move(kernel));
+  });
 }
 
 }  // namespace bellows

@@ -6,11 +6,12 @@
 #include <chrono>
 #include <unordered_map>
 
-#include "bellows/runtime/reports/events.h"
-#include "bellows/torch/device/device.h"
+#include "bellows/runtime/runtime.h"
+#include "bellows/torch/device/generator.h"
 #include "bellows/torch/host/host_tensors.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -102,7 +103,8 @@ void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
                       : check_device(schema, tensor);
     });
   }
-  with_graph([&] { forbid_if_strict("the fallback to the CPU kernel of " + name); });
+  with_graph(
+      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + name); });
   tensors.compute("an operator fell back: " + name);
   force_numbers(*stack, count);
 
@@ -135,7 +137,7 @@ void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
     op.callBoxed(stack);
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  with_graph([&] { record(EventKind::Fallback, name, elapsed.count()); });
+  with_graph([&] { runtime().events.record(EventKind::Fallback, name, elapsed.count()); });
 
   for (const auto& [tensor, host] : written) tensors.write_back(tensor, host);
   for (size_t i = 0; first + i < stack->size(); ++i) {

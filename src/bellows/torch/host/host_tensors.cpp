@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "bellows/runtime/recording/dynamic_sizes.h"
-#include "bellows/runtime/reports/events.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/host/sparse.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/storage.h"
@@ -17,11 +17,12 @@ namespace {
 
 constexpr std::string_view kReadCause = "a tensor was read on the host";
 
-c10::Storage host_storage(Memory memory, int64_t bytes) {
-  void* data = memory.get();
+// It shares the buffer, so no execution overwrites the bytes while it lives.
+c10::Storage host_storage(const BufferRef& buffer, int64_t bytes) {
+  void* data = resident(buffer).on_host().get();
   c10::DataPtr pointer(
-      data, new Memory(std::move(memory)),
-      [](void* context) { delete static_cast<Memory*>(context); }, c10::kCPU);
+      data, new BufferRef(buffer.share()),
+      [](void* context) { delete static_cast<BufferRef*>(context); }, c10::kCPU);
   return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), std::move(pointer),
           c10::GetCPUAllocator(), true};
 }
@@ -32,9 +33,8 @@ Memory take_memory(const c10::Storage& storage, bool is_private) {
   const c10::DataPtr& pointer = impl.data_ptr();
   if (is_private && pointer.get() &&
       pointer.get_deleter() == c10::GetCPUAllocator()->raw_deleter()) {
-    const auto owner =
-        std::make_shared<c10::DataPtr>(impl.set_data_ptr(c10::DataPtr(nullptr, c10::kCPU)));
-    return {owner, owner->get()};
+    auto* owner = new c10::DataPtr(impl.set_data_ptr(c10::DataPtr(nullptr, c10::kCPU)));
+    return {owner->get(), [owner](void* /*data*/) { delete owner; }};
   }
   Memory copy = with_graph([&] { return allocate(static_cast<int64_t>(impl.nbytes())); });
   if (impl.nbytes() > 0) std::memcpy(copy.get(), pointer.get(), impl.nbytes());
@@ -88,8 +88,8 @@ void HostTensors::compute(std::string_view cause) {
     for (Pair& pair : pairs_) {
       const c10::StorageImpl& storage = *pair.device.unsafeGetStorageImpl();
       const int64_t bytes = force(bytes_of(storage));
-      pair.host = host_storage(
-          pair.is_written ? private_host_memory(storage) : host_memory(storage), bytes);
+      if (pair.is_written) make_private(storage);
+      pair.host = host_storage(buffer_of(storage), bytes);
       pair.original_data = pair.host.data();
     }
   });
@@ -171,6 +171,7 @@ at::Tensor HostTensors::on_device(at::Tensor host) {
   const Geometry geometry = geometry_of(*host.unsafeGetTensorImpl());
   if (!find_host(host)) {
     const auto bytes = static_cast<int64_t>(host.storage().nbytes());
+    // Only PyTorch's own counts can tell whether its kernel has kept the result.
     Memory memory =
         take_memory(host.storage(), host.use_count() == 1 && host.storage().use_count() == 1);
     c10::Storage storage = with_graph([&] {
@@ -191,7 +192,7 @@ at::Tensor read_on_host(const at::Tensor& tensor) {
   HostTensors tensors;
   tensors.add(tensor, false);
   tensors.compute(kReadCause);
-  with_graph([&] { record(EventKind::HostRead, kReadCause); });
+  with_graph([&] { runtime().events.record(EventKind::HostRead, kReadCause); });
   return tensors.on_host(tensor);
 }
 
@@ -199,11 +200,11 @@ uint64_t read_element(const at::Tensor& tensor) {
   return with_graph([&] {
     const c10::StorageImpl& storage = storage_of(*tensor.unsafeGetTensorImpl());
     compute_storages({&storage}, kReadCause);
-    record(EventKind::HostRead, kReadCause);
+    runtime().events.record(EventKind::HostRead, kReadCause);
     const int64_t start = tensor.storage_offset() * tensor.element_size();
     require_within(start + tensor.element_size(), force(bytes_of(storage)));
     uint64_t bits = 0;
-    std::memcpy(&bits, static_cast<const char*>(host_memory(storage).get()) + start,
+    std::memcpy(&bits, static_cast<const char*>(buffer_of(storage)->data()) + start,
                 tensor.element_size());
     return bits;
   });

@@ -4,17 +4,17 @@
 #include <ATen/SparseTensorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "bellows/torch/device/device.h"
-#include "bellows/torch/dispatch/stray_numbers.h"
 #include "bellows/torch/host/fallback.h"
+#include "bellows/torch/host/placeholders.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/boxed.h"
 #include "bellows/torch/tensor/tensor.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
 
 using c10::DispatchKey;
-using Stack = std::vector<c10::IValue>;
 
 at::SparseTensorImpl& sparse_impl(const at::Tensor& sparse) {
   return *static_cast<at::SparseTensorImpl*>(sparse.unsafeGetTensorImpl());
@@ -61,7 +61,7 @@ void run_structural(const c10::OperatorHandle& op, Stack* stack) {
   prepare_thread();
   const size_t count = op.schema().arguments().size();
   force_numbers(*stack, count);
-  for (const c10::IValue& value : ArrayRef<c10::IValue>(*stack).take_back(count)) {
+  for (const c10::IValue& value : arguments_of(op, *stack)) {
     if (value.isTensor()) with_graph([&] { make_static(*value.unsafeToTensorImpl()); });
   }
   op.redispatchBoxed(c10::DispatchKeySet(HostKey), stack);
@@ -74,18 +74,14 @@ void run_arithmetic(const c10::OperatorHandle& op, Stack* stack) {
 template <DispatchKey HostKey>
 void register_layout(DispatchKey key) {
   using c10::KernelFunction;
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (!op || !op->hasKernelForDispatchKey(HostKey)) continue;
-    auto kernel = is_structural(*op)
+  for_each_operator([&](const c10::OperatorHandle& op) {
+    if (!op.hasKernelForDispatchKey(HostKey)) return;
+    auto kernel = is_structural(op)
                       ? KernelFunction::makeFromBoxedFunction<run_structural<HostKey>>()
                       : KernelFunction::makeFromBoxedFunction<run_arithmetic>();
-    new c10::RegistrationHandleRAII(
-        dispatcher.registerImpl(name, key, std::move(kernel), std::nullopt, nullptr, "Bellows"));
-  }
-  new c10::RegistrationHandleRAII(dispatcher.registerFallback(
-      key, KernelFunction::makeFromBoxedFunction<run_arithmetic>(), "Bellows"));
+    register_kernel(op.operator_name(), key, std::move(kernel));
+  });
+  register_default_kernel(key, KernelFunction::makeFromBoxedFunction<run_arithmetic>());
 }
 
 }  // namespace
@@ -95,10 +91,8 @@ void register_sparse_operators() {
   register_layout<DispatchKey::SparseCsrCPU>(DispatchKey::SparseCsrPrivateUse1);
   // A composite that `torch.load` calls, and that ends in a kernel of only some devices.
   for (const DispatchKey key : {DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1}) {
-    new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
-        {"aten::_validate_sparse_coo_tensor_args", ""}, key,
-        c10::KernelFunction::makeFromBoxedFunction<run_fallback>(), std::nullopt, nullptr,
-        "Bellows"));
+    register_kernel({"aten::_validate_sparse_coo_tensor_args", ""}, key,
+                    c10::KernelFunction::makeFromBoxedFunction<run_fallback>());
   }
 }
 

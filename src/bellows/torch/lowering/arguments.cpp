@@ -3,7 +3,7 @@
 #include <ATen/core/ivalue.h>
 
 #include "bellows/runtime/recording/dynamic_sizes.h"
-#include "bellows/torch/device/device.h"
+#include "bellows/torch/device/generator.h"
 #include "bellows/torch/lowering/lowering.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/sym_nodes.h"

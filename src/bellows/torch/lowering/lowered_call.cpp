@@ -4,7 +4,7 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/stack.h>
 
-#include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/execution/failures.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/torch/lowering/rules.h"
 #include "bellows/torch/tensor/boundary.h"
@@ -19,7 +19,7 @@ struct Write {
   Value value;
 };
 
-// Guarded by the graph's lock.
+// Protected by the graph's lock.
 std::vector<Write> queued_writes;
 
 bool overlaps_itself(const c10::TensorImpl& tensor) {
@@ -121,8 +121,6 @@ SmallVector<at::TensorBase, 3> record(const LoweredOperator& op, const c10::IVal
 }
 
 }  // namespace
-
-void decline() { throw Declined(); }
 
 void write_on_success(c10::TensorImpl& tensor, const Value& value) {
   require(!overlaps_itself(tensor));

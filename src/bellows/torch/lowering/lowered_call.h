@@ -10,9 +10,6 @@ struct FunctionSchema;
 
 namespace bellows {
 
-/// What `decline` throws.
-struct Declined {};
-
 /// A lowering, bound to one overload of an operator.
 struct LoweredOperator {
   LoweredOperator(Lowering lowering, const c10::FunctionSchema& schema, bool is_pointwise);

@@ -8,6 +8,7 @@
 
 #include "bellows/ir/graph/expression.h"
 #include "bellows/torch/lowering/operand.h"
+#include "bellows/torch/tensor/decline.h"
 
 // An ATen operator costs one function from its arguments to values, and a LOWER line. This header
 // includes nothing of PyTorch's, which keeps the files in ops/ quick to build.
@@ -17,16 +18,6 @@ struct IValue;
 }
 
 namespace bellows {
-
-/// Hands the call to the fallback. That is also how bad arguments are reported: eager's own kernel
-/// raises its own error. So a lowering must require all that eager checks.
-[[noreturn]] void decline();
-
-inline void require(bool condition) {
-  if (!condition) [[unlikely]] {
-    decline();
-  }
-}
 
 /// One returned tensor. A null value is an undefined tensor.
 struct Result {
@@ -44,7 +35,7 @@ using Results = SmallVector<Result, 3>;
 // Parameter types for a schema's arguments, beside Operand, Size (SymInt), Shape (SymInt[]), DType,
 // int64_t, double, bool, std::string_view, and std::optional and std::vector of these. A SymInt
 // read as int64_t is forced. An undefined tensor reads as nullopt. A dtype that the graph lacks
-// declines.
+// makes the lowering decline.
 using Ints = SmallVector<int64_t, 6>;
 
 enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };

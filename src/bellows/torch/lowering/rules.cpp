@@ -74,9 +74,11 @@ DType default_float_type() {
 }
 
 DType promote_types(DType a, DType b) {
-  if (a > b) std::swap(a, b);
-  if (a == DType::U8 && b == DType::I8) return DType::I16;
-  return a == DType::F16 && b == DType::BF16 ? DType::F32 : b;
+  if (a == b) return a;
+  if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (byte_size(a) != byte_size(b)) return byte_size(a) > byte_size(b) ? a : b;
+  // Neither of U8 and I8 holds the other, and nor does either of the narrow floats.
+  return is_float(a) ? DType::F32 : DType::I16;
 }
 
 DType result_type(Operands operands) {

@@ -16,7 +16,7 @@ DType promote_types(DType a, DType b);
 DType result_type(Operands operands);
 /// The default float type in place of an integer or Bool.
 inline DType float_type_for(DType dtype) { return is_float(dtype) ? dtype : default_float_type(); }
-/// `torch.can_cast`.
+/// The same as `torch.can_cast`.
 bool can_cast(DType from, DType to);
 
 /// A dimension in [0, rank). A tensor of rank 0 takes 0 and -1.
@@ -41,7 +41,7 @@ Layout pointwise_layout(ArrayRef<Size> shape, Operands operands);
 /// The strides of `empty_like(operand, format)`, where no format means Preserve.
 Layout layout_like(const Operand& operand, std::optional<MemoryFormat> format = std::nullopt);
 Layout layout_of(MemoryFormat format, int rank);
-/// `Tensor.suggest_memory_format`.
+/// The same as `Tensor.suggest_memory_format`.
 MemoryFormat suggested_format(const Operand& operand);
 
 }  // namespace bellows

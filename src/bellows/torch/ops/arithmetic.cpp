@@ -2,7 +2,6 @@
 
 #include "bellows/torch/ops/formulas.h"
 #include "bellows/torch/ops/pointwise.h"
-#include "bellows/torch/ops/slice_sums.h"
 
 namespace bellows {
 namespace {
@@ -20,7 +19,7 @@ Value times_alpha(const Pointwise& op, const Operand& term, const Operand& alpha
 Result add(const Operand& self, const Operand& other, const Operand& alpha) {
   const Pointwise op({&self, &other});
   const Value term = times_alpha(op, other, alpha);
-  return op.result(op.dtype() == DType::Bool ? op(self) | term : add_sparing_zeros(op(self), term));
+  return op.result(op.dtype() == DType::Bool ? op(self) | term : op(self) + term);
 }
 LOWER(add, "add.Tensor", "add.Scalar");
 

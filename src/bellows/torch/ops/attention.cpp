@@ -7,7 +7,7 @@ namespace {
 
 struct NodeArguments {
   SmallVector<Value, 10> operands;
-  int flags = 0;
+  AttentionAttrs attrs;
 };
 
 NodeArguments arguments_of(const Attention& attention) {
@@ -16,17 +16,17 @@ NodeArguments arguments_of(const Attention& attention) {
                       : cast(1 / sqrt(size_as(attention.query.size(3), DType::F64)), DType::F32);
   NodeArguments arguments{{cast(attention.query, DType::F32), cast(attention.key, DType::F32),
                            cast(attention.value, DType::F32), scale},
-                          attention.causal ? kCausal : 0};
+                          {.is_causal = attention.causal}};
   if (attention.bias) {
-    arguments.flags |= kHasBias;
+    arguments.attrs.has_bias = true;
     arguments.operands.push_back(cast(attention.bias, DType::F32));
   }
   if (attention.dropout > 0) {
-    arguments.flags |= kHasDropout;
+    arguments.attrs.has_dropout = true;
     arguments.operands.append({float_parameter(attention.dropout, DType::F32), attention.seed});
   }
   if (attention.query_offsets) {
-    arguments.flags |= kHasOffsets;
+    arguments.attrs.has_offsets = true;
     arguments.operands.append({attention.query_offsets, attention.key_offsets});
   }
   return arguments;
@@ -37,26 +37,22 @@ NodeArguments arguments_of(const Attention& attention) {
 Value Attention::result() const {
   const NodeArguments arguments = arguments_of(*this);
   return cast(make_node(Prim::Attention, DType::F32, with_size(query.shape(), 3, value.size(3)),
-                        arguments.operands, {arguments.flags}),
+                        arguments.operands, arguments.attrs),
               query.dtype());
 }
 
-// The nodes share their operands, by which a back end can tell that one pass gives all three.
 std::array<Value, 3> Attention::gradients(const Value& result_gradient) const {
   NodeArguments arguments = arguments_of(*this);
   arguments.operands.push_back(cast(result_gradient, DType::F32));
-  const auto gradient = [&](AttentionOperand operand) {
-    return cast(make_node(Prim::AttentionGradient, DType::F32, arguments.operands[operand].shape(),
-                          arguments.operands, {arguments.flags, operand}),
-                query.dtype());
-  };
+  const auto gradients =
+      make_results(Prim::AttentionGradient, DType::F32, arguments.operands, arguments.attrs);
+  const auto gradient = [&](AttentionOperand of) { return cast(gradients[of], query.dtype()); };
   return {gradient(kQuery), gradient(kKey), gradient(kValue)};
 }
 
 namespace {
 
-// Between PyTorch's [batch, heads, tokens, depth] and the primitive's [batch, tokens, heads,
-// depth].
+// Between PyTorch's [batch, heads, tokens, depth] and our [batch, tokens, heads, depth].
 Value swap_heads_and_tokens(const Value& x) { return transpose(x, 1, 2); }
 
 Result with_heads_first(const Value& x) { return {swap_heads_and_tokens(x), {0, 2, 1, 3}}; }

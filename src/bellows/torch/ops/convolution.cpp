@@ -13,8 +13,7 @@ Value channels_first(const Value& x, DType dtype) {
 }
 
 struct Geometry {
-  /// Prim::Convolution's.
-  Dims attrs;
+  ConvolutionAttrs attrs;
   /// Channels last.
   Shape result_shape;
   Layout layout;
@@ -61,14 +60,15 @@ Geometry geometry_of(const Operand& input, const Operand& weight, const Ints& st
   require_equal(input.size(1), transposed ? weight.size(0) : grouped);
 
   Geometry geometry{
-      Dims(1 + 3 * spatial_rank), {input.size(0)}, result_layout(input, weight, groups)};
-  geometry.attrs[0] = static_cast<int>(groups);
+      {.groups = static_cast<int>(groups)}, {input.size(0)}, result_layout(input, weight, groups)};
+
   for (int d = 0; d < spatial_rank; ++d) {
-    const int64_t stride = geometry.attrs[1 + d] = setting(strides, d, spatial_rank, 1);
-    const int64_t padding = geometry.attrs[1 + spatial_rank + d] =
-        setting(paddings, d, spatial_rank, 0);
-    const int64_t dilation = geometry.attrs[1 + 2 * spatial_rank + d] =
-        setting(dilations, d, spatial_rank, 1);
+    const int64_t stride = setting(strides, d, spatial_rank, 1);
+    const int64_t padding = setting(paddings, d, spatial_rank, 0);
+    const int64_t dilation = setting(dilations, d, spatial_rank, 1);
+    geometry.attrs.strides.push_back(static_cast<int>(stride));
+    geometry.attrs.padding.push_back(static_cast<int>(padding));
+    geometry.attrs.dilations.push_back(static_cast<int>(dilation));
     const int64_t output_padding = setting(output_paddings, d, spatial_rank, 0);
     require(output_padding < stride);
     const Size& length = input.size(2 + d);

@@ -149,8 +149,7 @@ Value scatter_with(const Operand& self, int64_t dim, const Operand& index, const
   const Places places = checked_elements(base, axis, index);
   const Value update = elements_from(source, self.dtype(), places);
 
-  // One element in each row of a constant, as in the gradients of max and gather, fuses as a
-  // select.
+  // One element in each row of a constant, as in the gradient of max, fuses as a select.
   if (base->prim == Prim::Broadcast && combiner != Combiner::Product &&
       self.dtype() != DType::Bool && surely_equal(places.shape, with_size(base.shape(), axis, 1))) {
     const Value is_hit =

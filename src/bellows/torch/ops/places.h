@@ -28,8 +28,7 @@ inline Value take_slices(const Value& x, int dim, const Value& positions) {
   return slices_at(x.shape(), dim, positions).read(x);
 }
 
-/// Gives `x` trailing unit dimensions, so that its first meets dimension `dim` of a value of
-/// `rank`.
+/// Gives `x` trailing unit dimensions, so that its first meets `dim` of a value of `rank`.
 Value aligned_at(const Value& x, int dim, int rank);
 
 Value move_dim(const Value& x, int from, int to);

@@ -102,8 +102,7 @@ SmallVector<Size> group_bounds(const Operand& offsets, const Size& total) {
   return bounds;
 }
 
-// The offsets part the rows of `a`, the columns of `b` or, between two matrices, the summed
-// dimension.
+// The offsets part the rows of `a`, the columns of `b` or, for two matrices, the inner dimension.
 Value grouped_mm(const Operand& a, const Operand& b, const std::optional<Operand>& offsets,
                  const std::optional<Operand>& bias, std::optional<DType> out_dtype) {
   const DType dtype = a.dtype();

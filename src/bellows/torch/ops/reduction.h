@@ -40,8 +40,8 @@ inline DType position_type(const Size& extent) {
   return extent.range().high <= INT32_MAX ? DType::I32 : DType::I64;
 }
 
-/// Where `x` first has the value `extreme`, or NaN, as a row-major I64 position among the reduced
-/// dimensions.
+/// Where `x` first has the value `extreme`, or NaN, as a row-major I64 position among the
+/// dimensions that are reduced.
 Value first_position_of(const Value& extreme, const Value& x, const Reduction& reduction);
 
 }  // namespace bellows

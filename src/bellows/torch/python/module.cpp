@@ -6,48 +6,53 @@
 #include "bellows/backends/pjrt/backend.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
-#include "bellows/runtime/reports/events.h"
-#include "bellows/support/options.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/composites/composites.h"
 #include "bellows/torch/device/device.h"
-#include "bellows/torch/device/host_services.h"
-#include "bellows/torch/device/profiler.h"
+#include "bellows/torch/device/generator.h"
+#include "bellows/torch/device/library.h"
+#include "bellows/torch/device/thread_pool.h"
 #include "bellows/torch/dispatch/alias_check.h"
 #include "bellows/torch/dispatch/autocast.h"
 #include "bellows/torch/dispatch/registry.h"
-#include "bellows/torch/dispatch/stray_numbers.h"
+#include "bellows/torch/dispatch/size_lists.h"
 #include "bellows/torch/distributed/collectives.h"
 #include "bellows/torch/host/sparse.h"
+#include "bellows/torch/python/host.h"
 #include "bellows/torch/python/numbers.h"
 #include "bellows/torch/python/reports.h"
-#include "bellows/torch/python/source_lines.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/inspection.h"
-#include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/sym_nodes.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
 
-bool uses_pjrt() { return options().backend == BackendKind::Pjrt; }
+// Python needs them before there is a runtime, to find the plugin.
+const Options& startup_options() {
+  static const auto* const options = new Options(read_options());
+  return *options;
+}
+
+bool uses_pjrt() { return startup_options().backend == BackendKind::Pjrt; }
 
 void initialize(std::vector<std::string> library_folders, const std::string& pjrt_plugin) {
   with_graph([&] {
-    set_thread_pool(&torch_thread_pool());
-    set_backend((uses_pjrt() ? make_pjrt_backend(pjrt_plugin) : cpu::make_backend(&torch_library()))
-                    .release());
-    set_profiler(&torch_profiler());
-    set_execution_listener(publish_storage_sizes);
+    const Options& options = startup_options();
+    auto backend = uses_pjrt() ? make_pjrt_backend(options, pjrt_plugin)
+                               : cpu::make_backend(options, &torch_thread_pool(), &torch_library());
+    new Runtime(options, std::move(backend), make_torch_host(std::move(library_folders)));
   });
-  locate_sites_outside(std::move(library_folders));
   register_device();
-  register_operators();
+  // Composites come first, since an operator that has one needs no other kernel.
   register_composites();
+  register_operators();
   register_collectives();
   register_sparse_operators();
   register_autocast();
   register_alias_check();
-  register_size_list_guard();
+  register_size_list_kernels();
   prepare_thread();
 }
 
@@ -58,13 +63,13 @@ void sync(const std::string& cause) {
 // Runs forward and backward whole, since to run only what the checks need would cut through both.
 void settle_checks() {
   with_graph([] {
-    if (has_pending_checks()) end_step("checks were settled before optimizer.step()");
+    if (!runtime().checks.own().empty()) end_step("checks were settled before optimizer.step()");
   });
 }
 
 void settle_all_checks() {
   with_graph([] {
-    adopt_all_checks();
+    runtime().checks.adopt_all();
     compute_checks("the process is ending");
   });
 }
@@ -72,24 +77,25 @@ void settle_all_checks() {
 std::vector<std::pair<std::string_view, int64_t>> read_counters() {
   const GraphLock lock;
   std::vector<std::pair<std::string_view, int64_t>> result;
-  for (size_t i = 0; i < kCounterNames.size(); ++i)
-    result.emplace_back(kCounterNames[i], counters()[i]);
+  for (const EventKind kind : kEventKinds) {
+    result.emplace_back(counter_name(kind), runtime().events.count(kind));
+  }
   return result;
 }
 
 std::string describe(const std::vector<at::Tensor>& tensors,
-                     FunctionRef<std::string(const Program&, const Arguments&)> print) {
+                     FunctionRef<std::string(const Program&, const SideTable&)> print) {
   SmallVector<const c10::TensorImpl*> impls;
   for (const at::Tensor& tensor : tensors) impls.push_back(tensor.unsafeGetTensorImpl());
   return with_graph([&] {
     const Linearized work = pending_work(impls);
-    return print(decode(work.key), work.arguments);
+    return print(decode(work.key), work.numbers);
   });
 }
 
 std::string graph_text(const std::vector<at::Tensor>& tensors) {
-  return describe(tensors, [](const Program& program, const Arguments& arguments) {
-    return program_text(program, arguments.slots);
+  return describe(tensors, [](const Program& program, const SideTable& numbers) {
+    return program_text(program, numbers.slots);
   });
 }
 
@@ -102,16 +108,17 @@ std::string stablehlo(const std::vector<at::Tensor>& tensors) {
 PYBIND11_MODULE(_C, module) {
   using torch::wrap_pybind_function;
   using torch::wrap_pybind_function_no_gil;
-  module.def("check_options", wrap_pybind_function([] { with_graph([] { options(); }); }));
+  module.def("check_options", wrap_pybind_function([] { with_graph([] { startup_options(); }); }));
   module.def("uses_pjrt", uses_pjrt);
-  module.def("pjrt_plugin", [] { return options().pjrt_plugin; });
+  module.def("pjrt_plugin", [] { return startup_options().pjrt_plugin; });
   module.def("initialize", wrap_pybind_function(initialize));
   module.def("sync", wrap_pybind_function_no_gil(sync));
-  module.def("wait", wrap_pybind_function_no_gil([] { with_graph(wait_for_backend); }));
+  module.def("wait",
+             wrap_pybind_function_no_gil([] { with_graph([] { runtime().backend->wait(); }); }));
   module.def("settle_checks", wrap_pybind_function_no_gil(settle_checks));
   module.def("settle_all_checks", wrap_pybind_function_no_gil(settle_all_checks));
   module.def("counters", read_counters);
-  module.def("reset_counters", [] { with_graph([] { counters().fill(0); }); });
+  module.def("reset_counters", [] { with_graph([] { runtime().events.reset_counts(); }); });
   module.def("set_strict", set_strict);
   module.def("default_generator", default_generator);
   module.def("graph_text", wrap_pybind_function(graph_text));

@@ -4,8 +4,9 @@
 #include <torch/csrc/utils/pybind.h>
 #include <torch/csrc/utils/python_symnode.h>
 
-#include "bellows/torch/dispatch/stray_numbers.h"
+#include "bellows/torch/host/placeholders.h"
 #include "bellows/torch/tensor/sym_nodes.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -73,7 +74,7 @@ void bind_numbers(py::module_& module) {
   }
   module.attr("number_operations") = operations;
   module.def("adopt_node", [](const SymNode& node) {
-    if (is_own_node(node.get())) guard_size_lists_on_this_thread();
+    if (is_own_node(node.get())) prepare_thread_for_counts();
     return is_own_node(node.get());
   });
   module.def("mark_placeholder", [](const at::Tensor& placeholder, py::handle number) {

@@ -7,8 +7,7 @@
 
 #include "bellows/backends/cpu/target/host.h"
 #include "bellows/ir/graph/graph_lock.h"
-#include "bellows/runtime/reports/events.h"
-#include "bellows/support/options.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/dispatch/operator_counts.h"
 
 namespace bellows {
@@ -25,16 +24,17 @@ auto locked(Work work) {
 // Python's objects are made only once the graph's lock has been released.
 class OpenLog {
  public:
-  explicit OpenLog(bool is_detailed) : log_(locked([&] { return open_event_log(is_detailed); })) {}
+  explicit OpenLog(bool is_detailed)
+      : log_(locked([&] { return runtime().events.open_log(is_detailed); })) {}
 
-  // Each event since the last call, as the fields of `_events.Event`.
+  // Each event since the last call, as the fields of `_report.events.Event`.
   auto take_events() {
     const GraphLock lock;
     std::vector<
         std::tuple<std::string_view, std::string, std::string, double, std::string_view, int>>
         result;
     for (Event& event : std::exchange(log_->events, {})) {
-      result.emplace_back(kCounterNames[static_cast<size_t>(event.kind)], std::move(event.cause),
+      result.emplace_back(counter_name(event.kind), std::move(event.cause),
                           event.site ? event.site->location : "", event.seconds, event.topic,
                           event.graph);
     }
@@ -76,8 +76,8 @@ void bind_reports(py::module_& module) {
       .def("graphs", &OpenLog::graphs);
   module.def("operator_counts", used_operators);
   module.def("instruction_set", cpu::instruction_set_name);
-  module.def("cache_dir", [] { return py::bytes(options().cache_dir); });
-  module.def("sizes_are_symbolic", [] { return options().symbolic_sizes; });
+  module.def("cache_dir", [] { return py::bytes(runtime().options.cache_dir); });
+  module.def("sizes_are_symbolic", [] { return runtime().options.symbolic_sizes; });
 }
 
 }  // namespace bellows

@@ -5,22 +5,58 @@
 #include "bellows/torch/tensor/exceptions.h"
 
 namespace bellows {
-namespace {
-
-constexpr c10::ScalarType kScalarTypes[] = {c10::kBool,  c10::kByte,  c10::kChar, c10::kShort,
-                                            c10::kInt,   c10::kLong,  c10::kHalf, c10::kBFloat16,
-                                            c10::kFloat, c10::kDouble};
-
-}  // namespace
-
 std::optional<DType> to_dtype(c10::ScalarType type) {
-  for (int i = static_cast<int>(DType::F64); i >= 0; --i) {
-    if (kScalarTypes[i] == type) return static_cast<DType>(i);
+  switch (type) {
+    case c10::ScalarType::Bool:
+      return DType::Bool;
+    case c10::ScalarType::Byte:
+      return DType::U8;
+    case c10::ScalarType::Char:
+      return DType::I8;
+    case c10::ScalarType::Short:
+      return DType::I16;
+    case c10::ScalarType::Int:
+      return DType::I32;
+    case c10::ScalarType::Long:
+      return DType::I64;
+    case c10::ScalarType::Half:
+      return DType::F16;
+    case c10::ScalarType::BFloat16:
+      return DType::BF16;
+    case c10::ScalarType::Float:
+      return DType::F32;
+    case c10::ScalarType::Double:
+      return DType::F64;
+    default:
+      return std::nullopt;
   }
-  return std::nullopt;
 }
 
-c10::ScalarType to_scalar_type(DType dtype) { return kScalarTypes[static_cast<int>(dtype)]; }
+c10::ScalarType to_scalar_type(DType dtype) {
+  switch (dtype) {
+    case DType::Bool:
+      return c10::kBool;
+    case DType::U8:
+      return c10::kByte;
+    case DType::I8:
+      return c10::kChar;
+    case DType::I16:
+      return c10::kShort;
+    case DType::I32:
+      return c10::kInt;
+    case DType::I64:
+      return c10::kLong;
+    case DType::F16:
+      return c10::kHalf;
+    case DType::BF16:
+      return c10::kBFloat16;
+    case DType::F32:
+      return c10::kFloat;
+    case DType::F64:
+      return c10::kDouble;
+  }
+  std::abort();
+}
 
 void raise_in_torch(const Error& error) {
   std::string message = error.what();

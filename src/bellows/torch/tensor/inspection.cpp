@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bellows/ir/graph/expression.h"
-#include "bellows/support/options.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
 
@@ -15,7 +15,7 @@ std::string bounded_shape(const at::TensorBase& tensor) {
   const char* separator = "";
   result += "[";
   for (const Size& size : geometry_of(*tensor.unsafeGetTensorImpl()).sizes) {
-    const Size shown = options().symbolic_sizes ? size : with_known_values(size);
+    const Size shown = runtime().options.symbolic_sizes ? size : with_known_values(size);
     const int64_t bound = shown.range().high;
     result += std::exchange(separator, ",");
     result += bound == kUnbounded ? "?" : text(shown.is_static() ? "" : "<=", bound);
@@ -32,7 +32,7 @@ Linearized pending_work(ArrayRef<const c10::TensorImpl*> tensors) {
     // A node of its own, so that even a computed or repeated tensor is an output.
     const Value value = read(*tensor);
     values.push_back(make_node(Prim::Permute, value.dtype(), value.shape(), {value},
-                               dims_between(0, value.rank())));
+                               PermuteAttrs{dims_between(0, value.rank())}));
   }
   return linearize(values, Keep::OnlyRoots);
 }

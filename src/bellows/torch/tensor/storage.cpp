@@ -10,6 +10,7 @@
 #include "bellows/runtime/buffer.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/sym_nodes.h"
 
@@ -17,7 +18,7 @@ namespace bellows {
 namespace {
 
 struct State {
-  Cell cell;
+  Cell cell{runtime().cells};
   // Set while the storage's size is symbolic.
   c10::StorageImpl* unsized = nullptr;
 };
@@ -113,7 +114,7 @@ Cell& cell_of(const c10::StorageImpl& storage) { return state_of(storage).cell; 
 Size bytes_of(const c10::StorageImpl& storage) { return to_size(storage.sym_nbytes()); }
 
 Value input_from(Memory memory, DType dtype, ArrayRef<Size> shape) {
-  return input(dtype, shape, std::make_shared<ResidentBuffer>(std::move(memory)));
+  return input(dtype, shape, make_buffer(std::move(memory)));
 }
 
 Value contents_of(const c10::StorageImpl& storage, DType dtype) {
@@ -124,7 +125,8 @@ Value contents_of(const c10::StorageImpl& storage, DType dtype) {
   const bool has_bool = dtype == DType::Bool || value.dtype() == DType::Bool;
   if (byte_size(value.dtype()) == byte_size(dtype) && !has_bool) return bitcast(value, dtype);
   compute_storages({&storage}, "a tensor was viewed as a dtype of another size");
-  return input_from(host_memory(storage), dtype, {force(bytes_of(storage)) / byte_size(dtype)});
+  const int64_t elements = force(bytes_of(storage)) / byte_size(dtype);
+  return input(dtype, {elements}, buffer_of(storage).share());
 }
 
 void resize_storage(c10::StorageImpl& storage, int64_t bytes) {
@@ -134,7 +136,7 @@ void resize_storage(c10::StorageImpl& storage, int64_t bytes) {
   Value resized;
   if (cell.value() && before > 0 && bytes > 0) {
     compute_storages({&storage}, "a storage was resized");
-    resized = input_from(copy_of(host_memory(storage).get(), std::min(before, bytes), bytes),
+    resized = input_from(copy_of(buffer_of(storage)->data(), std::min(before, bytes), bytes),
                          DType::U8, {bytes});
   }
   storage.set_data_ptr_noswap(new_pointer(bytes));
@@ -155,22 +157,21 @@ void compute_storages(ArrayRef<const c10::StorageImpl*> storages, std::string_vi
   compute(values, cause);
 }
 
-Memory host_memory(const c10::StorageImpl& storage) {
-  return resident(*cell_of(storage).value()->buffer).on_host();
+const BufferRef& buffer_of(const c10::StorageImpl& storage) {
+  return cell_of(storage).value()->buffer;
 }
 
-Memory private_host_memory(const c10::StorageImpl& storage) {
+void make_private(const c10::StorageImpl& storage) {
+  const int64_t bytes = force(bytes_of(storage));
   Cell& cell = cell_of(storage);
   const Value& value = cell.value();
-  Memory memory = host_memory(storage);
-  // The two owners of the memory are its buffer and this function.
-  if (value.shared().use_count() > 1 || value->buffer.use_count() > 1 || memory.use_count() > 2) {
-    const int64_t bytes = force(bytes_of(storage));
-    memory = copy_of(memory.get(), bytes, bytes);
-  }
+  const void* data = value->buffer->data();
+  // The one claim is the cell's.
+  const bool is_private = value->claims() == 1 && value->buffer.is_sole_owner();
+  Memory memory =
+      is_private ? std::move(resident(value->buffer).host) : copy_of(data, bytes, bytes);
   // A new node, so that nothing that was learnt about the old one is taken to hold.
-  cell.write(input_from(memory, value.dtype(), value.shape()));
-  return memory;
+  cell.write(input_from(std::move(memory), value.dtype(), value.shape()));
 }
 
 void publish_storage_sizes() {

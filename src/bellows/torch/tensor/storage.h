@@ -27,11 +27,12 @@ void resize_storage(c10::StorageImpl& storage, int64_t bytes);
 /// Computes storages, in one execution.
 void compute_storages(ArrayRef<const c10::StorageImpl*> storages, std::string_view cause);
 
-/// The bytes of a storage that has been computed. They must not be changed.
-Memory host_memory(const c10::StorageImpl& storage);
+/// The buffer of a storage that has been computed. Its bytes must not be changed.
+const BufferRef& buffer_of(const c10::StorageImpl& storage);
 
-/// The same, shared with no other value, so that they may be changed until the next operator.
-Memory private_host_memory(const c10::StorageImpl& storage);
+/// Gives a computed storage a buffer on the host that no other value has, so that its bytes may be
+/// changed until the next operator.
+void make_private(const c10::StorageImpl& storage);
 
 Value input_from(Memory memory, DType dtype, ArrayRef<Size> shape);
 

@@ -8,7 +8,7 @@
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
-#include "bellows/runtime/reports/events.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
 
 namespace bellows {
@@ -258,8 +258,9 @@ class Number final : public c10::SymNodeImpl {
       if (!real_) return static_cast<double>(force(size_));
       if (real_->prim == Prim::Parameter) return bits_to_double(real_->bits, DType::F64);
       if (!real_->is_computed()) {
-        forbid_if_strict("evaluating a data-dependent size on the host");
-        record(EventKind::ForcedSize, "a float made from a size was needed on the host");
+        runtime().events.forbid_if_strict("evaluating a data-dependent size on the host");
+        runtime().events.record(EventKind::ForcedSize,
+                                "a float made from a size was needed on the host");
         compute({real_}, "a float made from a size was needed on the host");
       }
       return *static_cast<const double*>(real_->buffer->data());

@@ -1,18 +1,16 @@
 #include "bellows/torch/tensor/tensor.h"
 
-#include <c10/core/AutogradState.h>
-
 #include <algorithm>
 #include <typeinfo>
 
 #include "bellows/ir/graph/expression.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/runtime/recording/strided.h"
-#include "bellows/torch/dispatch/stray_numbers.h"
-#include "bellows/torch/lowering/rules.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/decline.h"
 #include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/sym_nodes.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -199,11 +197,7 @@ at::TensorBase tensor_over(c10::Storage storage, caffe2::TypeMeta dtype, const G
       geometry.is_static()
           ? at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), kDeviceKeys, dtype)
           : at::detail::make_tensor_base<SymbolicTensor>(std::move(storage), kDeviceKeys, dtype);
-  if (!geometry.is_static()) {
-    // Autograd would otherwise rebuild a written view with as_strided, which forces its sizes.
-    c10::AutogradState::get_tls_state().set_view_replay_enabled(true);
-    guard_size_lists_on_this_thread();
-  }
+  if (!geometry.is_static()) prepare_thread_for_counts();
   set_geometry(*tensor.unsafeGetTensorImpl(), geometry);
   return tensor;
 }

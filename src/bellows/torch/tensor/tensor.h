@@ -12,6 +12,10 @@ namespace bellows {
 
 inline bool is_on_device(const c10::TensorImpl& tensor) { return tensor.is_privateuseone(); }
 
+inline c10::TensorImpl& impl_of(const at::TensorBase& tensor) {
+  return *tensor.unsafeGetTensorImpl();
+}
+
 inline const c10::StorageImpl& storage_of(const c10::TensorImpl& tensor) {
   return *tensor.unsafe_storage().unsafeGetStorageImpl();
 }

@@ -85,7 +85,7 @@ TEST_F(CpuTest, NewCountsAndSizesCompileNothing) {
     EXPECT_EQ(count(EventKind::Execution), 1);
     EXPECT_EQ(count(EventKind::ForcedSize), 0);
     EXPECT_EQ(count(EventKind::Plan), rows == 900 ? 1 : 0);
-    counters().fill(0);
+    runtime().events.reset_counts();
   }
 }
 
@@ -113,7 +113,7 @@ TEST_F(CpuTest, ScatterSumsRepeatedPlacesAcrossThreads) {
 }
 
 TEST_F(CpuTest, AnUpdateOverwritesItsInputOnlyIfNothingElseNeedsIt) {
-  Cell cell;
+  Cell cell(runtime().cells);
   cell.write(holding(DType::F32, {4}, {1, 2, 3, 4}));
   const void* original = cell.value()->buffer->data();
   cell.write(cell.value() * 2);
@@ -127,7 +127,7 @@ TEST_F(CpuTest, AnUpdateOverwritesItsInputOnlyIfNothingElseNeedsIt) {
 }
 
 TEST_F(CpuTest, AFailedCheckTakesACellBackToItsLastGoodValue) {
-  Cell cell;
+  Cell cell(runtime().cells);
   cell.write(holding(DType::F32, {3}, {1, 2, 3}));
   cell.write(cell.value() + 1);
   const Value index = checked_index(holding(DType::I64, {3}, {0, 7, 1}), 3, Negatives::Wrap,
@@ -143,7 +143,7 @@ TEST_F(CpuTest, AFailedCheckTakesACellBackToItsLastGoodValue) {
   }
   EXPECT_EQ(elements_of(cell.value()), Numbers({2, 3, 4}));
   EXPECT_THROW(elements_of(picked), Error);
-  EXPECT_FALSE(has_pending_checks());
+  EXPECT_TRUE(runtime().checks.own().empty());
 }
 
 TEST_F(CpuTest, WorkThatReliesOnAnAssertionWaitsForIt) {

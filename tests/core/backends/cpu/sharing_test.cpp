@@ -28,14 +28,13 @@ TEST_F(CpuTest, SumsHaveTheSameBitsWhicheverThreadRunsABlock) {
     std::vector<std::vector<double>> runs;
     for (const int first : {0, 1, 2}) {
       StartingWith pool(first);
-      set_thread_pool(&pool);
+      const Runtime own(kOptions, cpu::make_backend(kOptions, &pool, nullptr));
       const Value hidden = tanh(matmul(x, weight));
       const Value sums[] = {matmul(transpose(hidden, 0, 1), x), reduce(hidden, Combiner::Sum, {0}),
                             reduce_all(hidden, Combiner::Sum)};
       compute(sums, "a test");
       std::vector<double>& all = runs.emplace_back();
       for (const Value& sum : sums) std::ranges::copy(elements_of(sum), std::back_inserter(all));
-      set_thread_pool(nullptr);
     }
     EXPECT_EQ(runs[0], runs[1]);
     EXPECT_EQ(runs[0], runs[2]);

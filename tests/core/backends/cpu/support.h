@@ -10,7 +10,7 @@
 #include "bellows/ir/graph/expression.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
-#include "bellows/runtime/reports/events.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/support/options.h"
 #include "bellows/support/threads.h"
 
@@ -19,20 +19,9 @@ namespace bellows {
 /// Runs graphs on a new CPU back end, cut for three threads that take turns.
 class CpuTest : public testing::Test {
  protected:
-  void SetUp() override {
-    options().check = true;
-    set_backend(backend_.get());
-    set_thread_pool(&pool_);
-    counters().fill(0);
-  }
+  static inline const Options kOptions{.check = true};
 
-  void TearDown() override {
-    set_thread_pool(nullptr);
-    set_backend(nullptr);
-    options() = saved_;
-  }
-
-  static int64_t count(EventKind kind) { return counters()[static_cast<int>(kind)]; }
+  static int64_t count(EventKind kind) { return runtime().events.count(kind); }
 
   static Value holding(DType dtype, ArrayRef<Size> shape, const std::vector<double>& elements) {
     const int width = byte_size(dtype);
@@ -41,8 +30,14 @@ class CpuTest : public testing::Test {
       const Bits bits = to_bits(elements[i], dtype);
       std::memcpy(static_cast<char*>(memory.get()) + i * width, &bits, width);
     }
-    return input(dtype, shape, std::make_shared<ResidentBuffer>(std::move(memory)));
+    return input(dtype, shape, make_buffer(std::move(memory)));
   }
+
+  /// For work that is only planned: its elements are arbitrary.
+  static Value unfilled(ArrayRef<Size> shape) {
+    return input(DType::F32, shape, make_buffer(allocate(4 * product(shape).constant())));
+  }
+  static Value matrix(int64_t rows, int64_t columns) { return unfilled({rows, columns}); }
 
   /// Whole numbers in [low, high], on which float arithmetic is exact.
   std::vector<double> numbers(int64_t length, int low = -4, int high = 4) {
@@ -76,9 +71,8 @@ class CpuTest : public testing::Test {
     }
   };
 
-  Options saved_ = options();
   TakingTurns pool_;
-  std::unique_ptr<Backend> backend_ = cpu::make_backend(nullptr);
+  Runtime runtime_{kOptions, cpu::make_backend(kOptions, &pool_, nullptr)};
 };
 
 }  // namespace bellows

@@ -99,41 +99,50 @@ Program checked_update() {
   return program;
 }
 
-TEST_F(PjrtExecution, ADonatedWeightIsTakenAndSurvivesAFailure) {
-  const auto executable = pjrt().prepare(checked_update());
-  std::shared_ptr<Buffer> weight = listed(DType::F32, {0, 0, 0})->buffer;
-  const auto step = [&](bool passes) {
-    return executable->run({.slots = {3}, .parameters = {passes}, .inputs = {&resident(*weight)}});
-  };
-  weight = step(true).outputs.at(0);
-  const Outcome second = step(true);
-  EXPECT_TRUE(resident(*weight).is_spent());
-  weight = second.outputs.at(0);
-  EXPECT_FALSE(resident(*weight).host);
+/// Runs `checked_update`. The weight is left with what the back end has not used up.
+Outcome update(Executable& executable, BufferRef& weight, bool passes) {
+  Arguments arguments{{.slots = {3}, .parameters = {passes}}};
+  arguments.inputs.push_back(std::move(weight));
+  StageTimer unwatched;
+  Outcome outcome = executable.run(arguments, unwatched);
+  weight = std::move(arguments.inputs[0]);
+  return outcome;
+}
 
-  const Outcome failed = step(false);
+TEST_F(PjrtExecution, ADonatedWeightIsTakenAndSurvivesAFailure) {
+  const auto executable = pjrt()->prepare(checked_update());
+  BufferRef weight = listed(DType::F32, {0, 0, 0})->buffer.share();
+  weight = update(*executable, weight, true).outputs.at(0).share();
+  Outcome second = update(*executable, weight, true);
+  EXPECT_TRUE(resident(weight).is_spent());
+  weight = std::move(second.outputs.at(0));
+  EXPECT_FALSE(resident(weight).host);
+
+  const Outcome failed = update(*executable, weight, false);
   ASSERT_TRUE(failed.failure);
   EXPECT_EQ(failed.failure->instruction, 2);
-  EXPECT_EQ(read(input(DType::F32, {3}, step(true).outputs.at(0))), Elements(3, 3.0));
+
+  BufferRef other_owner = weight.share();
+  const Outcome last = update(*executable, weight, true);
+  EXPECT_EQ(read(input(DType::F32, {3}, last.outputs.at(0).share())), Elements(3, 3.0));
+  EXPECT_EQ(read(input(DType::F32, {3}, std::move(other_owner))), Elements(3, 2.0));
 }
 
 TEST_F(PjrtExecution, ExecutablesComeBackFromTheDisk) {
-  const TemporaryCache cache;
-  const Value weight = listed(DType::F32, {1, 2, 3});
+  const TemporaryFolder folder;
+  const auto backend = make_pjrt_backend({.cache_dir = folder.path()}, BELLOWS_TEST_PLUGIN);
+  BufferRef weight = listed(DType::F32, {1, 2, 3})->buffer.share();
   for (const bool compiles : {true, false}) {
-    const Outcome outcome =
-        pjrt()
-            .prepare(checked_update())
-            ->run({.slots = {3}, .parameters = {1}, .inputs = {&resident(*weight->buffer)}});
+    const Outcome outcome = update(*backend->prepare(checked_update()), weight, true);
     EXPECT_EQ(outcome.compiled, compiles);
-    EXPECT_EQ(read(input(DType::F32, {3}, outcome.outputs.at(0))), Elements({2, 3, 4}));
+    EXPECT_EQ(read(input(DType::F32, {3}, outcome.outputs.at(0).share())), Elements({2, 3, 4}));
   }
 }
 
 TEST_F(PjrtExecution, TextPadsACountToItsBound) {
   const Value squares = iota(count_true(first_of(12, 5))) * parameter(37, DType::I64);
   const Linearized work = linearize({squares});
-  const std::string module = stablehlo_text(decode(work.key), work.arguments);
+  const std::string module = stablehlo_text(decode(work.key), work.numbers);
   EXPECT_PRED2(contains, module,
                "@main(%input0: tensor<12xi1>) -> (tensor<i64>, tensor<12xi64>, tensor<1xi64>)");
   EXPECT_PRED2(contains, module, "dense<37>");

@@ -18,7 +18,8 @@ class PjrtPadding : public PjrtTest {
 
   void expect_same_as_cpu(const Graph& graph,
                           const std::vector<int64_t>& sizes = {5, 9, 0, 1, 14}) {
-    expect_results(graph, sizes, run_all(*cpu::make_backend(nullptr), graph, sizes));
+    expect_results(graph, sizes,
+                   run_all(cpu::make_backend(kOptions, nullptr, nullptr), graph, sizes));
   }
 
   // The CPU back end has no convolutions without PyTorch.
@@ -47,19 +48,14 @@ class PjrtPadding : public PjrtTest {
     }
   }
 
-  Value attention(Values operands, int flags, int gradient_of = -1) {
+  Values attention_and_gradients(Values operands, AttentionAttrs attrs) {
     Shape shape = operands[kQuery].shape();
     shape.back() = operands[kValue].size(3);
-    if (gradient_of < 0) return make_node(Prim::Attention, DType::F32, shape, operands, {flags});
+    Values results{make_node(Prim::Attention, DType::F32, shape, operands, attrs)};
     operands.push_back(floats(shape));
-    return make_node(Prim::AttentionGradient, DType::F32, operands[gradient_of].shape(), operands,
-                     {flags, gradient_of});
-  }
-
-  Values attention_and_gradients(const Values& operands, int flags) {
-    Values results;
-    for (int operand = -1; operand <= kValue; ++operand) {
-      results.push_back(attention(operands, flags, operand));
+    for (const Value& gradient :
+         make_results(Prim::AttentionGradient, DType::F32, operands, attrs)) {
+      results.push_back(gradient);
     }
     return results;
   }
@@ -67,8 +63,8 @@ class PjrtPadding : public PjrtTest {
   Values convolutions(const Shape& input, const Shape& weight, int groups, int stride, int padding,
                       int dilation) {
     const int spatial = count_of(input) - 2;
-    Dims attrs{groups};
-    for (const int attr : {stride, padding, dilation}) attrs.append(spatial, attr);
+    const ConvolutionAttrs attrs{groups, Dims(spatial, stride), Dims(spatial, padding),
+                                 Dims(spatial, dilation)};
     Shape result = input;
     result.back() = weight[0];
     for (int i = 1; i <= spatial; ++i) {
@@ -83,8 +79,9 @@ class PjrtPadding : public PjrtTest {
   }
 
  private:
-  Results run_all(Backend& backend, const Graph& graph, const std::vector<int64_t>& sizes) {
-    set_backend(&backend);
+  Results run_all(std::shared_ptr<Backend> backend, const Graph& graph,
+                  const std::vector<int64_t>& sizes) {
+    const Runtime own(kOptions, std::move(backend));
     Results results;
     for (const int64_t size : sizes) {
       random_.seed(size);
@@ -92,7 +89,7 @@ class PjrtPadding : public PjrtTest {
       compute(values, "a test");
       for (const Value& value : values) results.push_back(read(value));
     }
-    set_backend(nullptr);
+
     return results;
   }
 };
@@ -131,8 +128,7 @@ TEST_F(PjrtPadding, IntegerFunctions) {
 TEST_F(PjrtPadding, CastsAndParametersOfEveryType) {
   expect_same_as_cpu([&](int64_t n) {
     Values results;
-    for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
-      const auto dtype = static_cast<DType>(i);
+    for (const DType dtype : kAllDTypes) {
       const Value x = cast(floats({n}) * 40, dtype);
       const Value scalar = parameter(to_bits(-3 - n, dtype), dtype);
       results.insert(results.end(), {x, cast(x, DType::F32), select(first_of(n, 2), scalar, x)});
@@ -252,23 +248,24 @@ TEST_F(PjrtPadding, ConvolutionsWithChangingWindowsAndGroups) {
 }
 
 TEST_F(PjrtPadding, DenseAttention) {
-  for (const int flags : {0, kCausal | kHasBias | kHasDropout}) {
+  for (const bool has_all : {false, true}) {
     expect_same_as_cpu([&](int64_t n) {
       Values operands{floats({2, n + 2, 3, n + 4}), floats({2, n, 3, n + 4}),
                       floats({2, n, 3, n + 1}), constant(0.4, DType::F32)};
-      if (flags != 0) {
+      if (has_all) {
         const Value bias = floats({2, 3, n + 2, n});
         operands.insert(operands.end(), {select(bias > 0.5, -INFINITY, bias),
                                          constant(0.3, DType::F32), constant(7, DType::I64)});
       }
-      return attention_and_gradients(operands, flags);
+      return attention_and_gradients(
+          operands, {.is_causal = has_all, .has_bias = has_all, .has_dropout = has_all});
     });
   }
 }
 
 // The longer sizes are too costly to attend densely, and outgrow the first window of keys.
 TEST_F(PjrtPadding, JaggedAttention) {
-  for (const int flags : {int{kHasOffsets}, kHasOffsets | kCausal | kHasDropout}) {
+  for (const bool has_more : {false, true}) {
     expect_same_as_cpu(
         [&](int64_t n) {
           const int64_t sequences = 4 + n % 7;
@@ -279,11 +276,12 @@ TEST_F(PjrtPadding, JaggedAttention) {
           const int64_t total = sequences * n + 3;
           Values operands{floats({1, total, 2, 8}), floats({1, total + 9, 2, 8}),
                           floats({1, total + 9, 2, 4}), constant(0.4, DType::F32)};
-          if ((flags & kHasDropout) != 0) {
+          if (has_more) {
             operands.insert(operands.end(), {constant(0.3, DType::F32), constant(7, DType::I64)});
           }
           operands.insert(operands.end(), {offsets(2, n), offsets(0, n + 1)});
-          return attention_and_gradients(operands, flags);
+          return attention_and_gradients(
+              operands, {.is_causal = has_more, .has_dropout = has_more, .has_offsets = true});
         },
         {3, 0, 41, 160});
   }

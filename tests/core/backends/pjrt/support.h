@@ -10,7 +10,7 @@
 #include "bellows/ir/graph/expression.h"
 #include "bellows/ir/graph/graph_lock.h"
 #include "bellows/runtime/execution/execute.h"
-#include "bellows/runtime/reports/events.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/support/options.h"
 
 namespace bellows {
@@ -18,22 +18,16 @@ namespace bellows {
 /// Runs graphs on the CPU plugin, with all padding filled with NaN.
 class PjrtTest : public testing::Test {
  protected:
-  void SetUp() override {
-    options().check = true;
-    set_backend(&pjrt());
-  }
+  static inline const Options kOptions{.check = true};
 
-  void TearDown() override {
-    set_backend(nullptr);
-    options() = saved_;
-  }
-
-  static Backend& pjrt() {
-    static Backend* backend = make_pjrt_backend(BELLOWS_TEST_PLUGIN).release();
+  // Opening the plugin takes long, so tests share it.
+  static const std::shared_ptr<Backend>& pjrt() {
+    static auto* const backend =
+        new std::shared_ptr<Backend>(make_pjrt_backend(kOptions, BELLOWS_TEST_PLUGIN));
     return *backend;
   }
 
-  static int64_t compiles() { return counters()[static_cast<int>(EventKind::Compile)]; }
+  static int64_t compiles() { return runtime().events.count(EventKind::Compile); }
 
   template <typename Generator>
   static Value generated(DType dtype, ArrayRef<Size> shape, Generator element) {
@@ -44,7 +38,7 @@ class PjrtTest : public testing::Test {
       const Bits bits = to_bits(static_cast<double>(element(i)), dtype);
       std::memcpy(static_cast<char*>(memory.get()) + i * width, &bits, width);
     }
-    return input(dtype, shape, std::make_shared<ResidentBuffer>(std::move(memory)));
+    return input(dtype, shape, make_buffer(std::move(memory)));
   }
 
   static Value listed(DType dtype, const std::vector<double>& elements) {
@@ -82,7 +76,7 @@ class PjrtTest : public testing::Test {
 
  private:
   GraphLock lock_;
-  Options saved_ = options();
+  Runtime runtime_{kOptions, pjrt()};
 };
 
 }  // namespace bellows

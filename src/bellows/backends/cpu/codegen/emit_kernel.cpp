@@ -84,18 +84,18 @@ class KernelEmitter {
         value, value->getType()->isVectorTy() ? spread(numbers_[number]) : numbers_[number]);
   }
 
-  // Adds the scalar terms that become known inside `level` loops. The vector loop counts its first
-  // lane.
+  // Adds the scalar terms that `level` loops make known. The vector loop counts its first lane.
   void advance(const Affine& address, int level) {
     SmallVector<Value*>& partial = partial_addresses_[&address];
     Value* sum = level == 0 ? numbers_[address.offset] : partial[level - 1];
     for (const auto& [variable, coefficient] : address.terms) {
-      const bool is_due = variable >= 0 ? variable == level - 1
-                                        : level_of(dependence_[~variable]) == level &&
-                                              !is_vector(dependence_[~variable]);
+      const bool is_due = variable.is_loop() ? variable.loop() == level - 1
+                                             : level_of(dependence_[variable.op()]) == level &&
+                                                   !is_vector(dependence_[variable.op()]);
       if (is_due)
         sum = builder_.CreateAdd(
-            sum, times(variable >= 0 ? counters_[variable] : values_[~variable], coefficient));
+            sum, times(variable.is_loop() ? counters_[variable.loop()] : values_[variable.op()],
+                       coefficient));
     }
     partial[level] = sum;
   }
@@ -108,9 +108,9 @@ class KernelEmitter {
     };
     stride = 0;
     for (const auto& [variable, coefficient] : address.terms) {
-      if (variable < 0 && is_vector(dependence_[~variable]))
-        add(times(values_[~variable], coefficient));
-      if (variable < 0 || variable != kernel_.vector_loop) continue;
+      if (variable.is_op() && is_vector(dependence_[variable.op()]))
+        add(times(values_[variable.op()], coefficient));
+      if (variable.is_op() || variable.loop() != kernel_.vector_loop) continue;
       if (kernel_.numbers[coefficient].is_literal) {
         stride = kernel_.numbers[coefficient].value;
       } else {
@@ -256,7 +256,8 @@ class KernelEmitter {
 
   // A float maximum keeps "saw NaN" apart, which halves the latency from turn to turn.
   bool tracks_nan() const {
-    return nest_.sink == Sink::Reduce && is_float(nest_.dtype) && nest_.combiner >= Combiner::Max;
+    return nest_.sink == Sink::Reduce && is_float(nest_.dtype) &&
+           (nest_.combiner == Combiner::Max || nest_.combiner == Combiner::Min);
   }
 
   // A float sum over lanes that span several registers adds those in pairs before it widens them.

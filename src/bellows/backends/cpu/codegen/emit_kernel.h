@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "bellows/loops/nest.h"
+#include "bellows/backends/cpu/plan/kernel.h"
 
 namespace llvm {
 class Module;

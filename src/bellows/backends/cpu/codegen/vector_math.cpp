@@ -221,14 +221,6 @@ MathValue pow(MathValue x, MathValue y) {
   return select(is_one, 1, select(is_complex, kNan, real));
 }
 
-const char* library_name(Prim prim) {
-  constexpr const char* kNames[] = {"exp", "expm1", "log", "log1p", "sin",   "cos",
-                                    "tan", "tanh",  "erf", "pow",   "atan2", "fmod"};
-  static_assert(std::size(kNames) ==
-                static_cast<int>(Prim::Fmod) - static_cast<int>(Prim::Exp) + 1);
-  return kNames[static_cast<int>(prim) - static_cast<int>(Prim::Exp)];
-}
-
 // A slot in the entry block is part of the frame, so a loop around it does not grow the stack.
 llvm::Value* spill(llvm::IRBuilderBase& builder, llvm::Value* value) {
   llvm::BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
@@ -249,8 +241,9 @@ MathValue call_library(Prim prim, MathValue x, llvm::Value* y) {
   llvm::SmallVector<llvm::Value*, 2> arguments{x.value()};
   if (y) arguments.push_back(y);
   const llvm::SmallVector<llvm::Type*, 2> types(arguments.size(), element);
+  // These primitives are named after their C functions.
   const llvm::FunctionCallee function = builder.GetInsertBlock()->getModule()->getOrInsertFunction(
-      std::string(library_name(prim)) + (element->isFloatTy() ? "f" : ""),
+      std::string(info(prim).name) + (element->isFloatTy() ? "f" : ""),
       llvm::FunctionType::get(element, types, /*isVarArg=*/false));
   if (!x.type()->isVectorTy()) return x.with(builder.CreateCall(function, arguments));
 
@@ -329,8 +322,8 @@ MathValue apply(Prim prim, MathValue x, llvm::Value* y) {
 }  // namespace math
 
 llvm::Value* emit_math(llvm::IRBuilderBase& builder, Prim prim, llvm::Value* x, llvm::Value* y) {
-  ensure(prim >= Prim::Exp && prim <= Prim::Fmod && (y != nullptr) == (prim >= Prim::Pow),
-         "emit_math got primitive ", static_cast<int>(prim), " with the wrong operands");
+  ensure(info(prim).category == Category::Math && (y != nullptr) == (info(prim).arity == 2),
+         "emit_math got ", info(prim).name, " with the wrong operands");
   return math::apply(prim, {builder, x}, y).value();
 }
 

@@ -5,6 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "bellows/support/disk_cache.h"
+#include "bellows/support/lru_cache.h"
+#include "bellows/support/options.h"
+
 namespace llvm {
 class Module;
 }
@@ -30,7 +34,21 @@ struct LoadedCode {
   int compiled = 0;  // How many were in neither the memory cache nor the disk cache.
 };
 
-/// Finds each function in memory or on disk, and compiles the others in parallel.
-LoadedCode load_code(const std::vector<CodeRequest>& requests);
+/// Compiles functions, and keeps them in memory and on disk.
+class Jit {
+ public:
+  explicit Jit(const Options& options);
+
+  /// Finds each function in a cache, and compiles the others in parallel.
+  LoadedCode load(const std::vector<CodeRequest>& requests);
+
+ private:
+  struct Miss;
+  void resolve(Miss& miss);
+
+  bool verifies_;
+  LruCache<std::string, std::shared_ptr<const MachineCode>> in_memory_;
+  DiskCache on_disk_;
+};
 
 }  // namespace bellows::cpu

@@ -16,7 +16,6 @@
 
 #include "bellows/backends/cpu/target/host.h"
 #include "bellows/support/error.h"
-#include "bellows/support/options.h"
 
 namespace bellows::cpu {
 namespace {
@@ -102,9 +101,9 @@ class Compiler {
     ensure(!failed, "LLVM cannot write object files for ", host().triple);
   }
 
-  std::string compile(const CodeRequest& request) {
+  std::string compile(const CodeRequest& request, bool verifies) {
     llvm::LLVMContext context;
-    context.setDiscardValueNames(!options().check);
+    context.setDiscardValueNames(!verifies);
     llvm::Module module("bellows", context);
     module.setTargetTriple(TargetTriple(host().triple));
     module.setDataLayout(machine_->createDataLayout());
@@ -114,7 +113,7 @@ class Compiler {
     for (llvm::Function& function : module) {
       if (!function.isIntrinsic()) set_attributes(function);
     }
-    if (options().check) verify(module);
+    if (verifies) verify(module);
     object_.clear();
     passes_.run(module);
     return {object_.begin(), object_.end()};
@@ -151,10 +150,10 @@ class IdleCompilers {
 
 const std::string& target_description() { return host().description; }
 
-std::string compile_object(const CodeRequest& request) {
+std::string compile_object(const CodeRequest& request, bool verifies) {
   static auto* const idle = new IdleCompilers;
   std::unique_ptr<Compiler> compiler = idle->take();
-  std::string object = compiler->compile(request);
+  std::string object = compiler->compile(request, verifies);
   idle->put(std::move(compiler));
   return object;
 }

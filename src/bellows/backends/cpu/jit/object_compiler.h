@@ -13,6 +13,6 @@ inline constexpr char kEntryName[] = "bellows_kernel";
 const std::string& target_description();
 
 /// Emits the request's function and compiles it to an object file for the host. Thread-safe.
-std::string compile_object(const CodeRequest& request);
+std::string compile_object(const CodeRequest& request, bool verifies);
 
 }  // namespace bellows::cpu

@@ -28,8 +28,7 @@ struct Panels {
   int panel_vectors;  ///< The width of every panel but the last.
 };
 
-/// One tap of a depthwise convolution: the first pixel that it covers, and what that is multiplied
-/// by.
+/// One tap of a depthwise convolution: the first pixel that it covers, and its weights.
 struct Tap {
   const float* pixels;
   const float* factors;
@@ -112,8 +111,7 @@ struct Kernels {
   /// `softmax` for one query whose scores are contiguous. Returns the normalizer.
   float (*softmax_row)(float* scores, int64_t keys, float scale, const float* bias);
 
-  /// For each RnnMode.
-  RnnKernels cells[4];
+  RnnKernels (*rnn)(RnnMode mode);
 };
 
 /// Those of `instruction_set()`.

@@ -67,7 +67,7 @@ void recur(const Recurrence& problem, const float* gates, const float* bias, con
   const int64_t gate_floats = blocks.gates * width;
   const int64_t state_floats = blocks.state * width;
   const int64_t trace_floats = blocks.trace * width;
-  const auto forward = kernels().cells[static_cast<int>(problem.mode)].forward;
+  const auto forward = kernels().rnn(problem.mode).forward;
   const auto trace_at = [&](int64_t time, int64_t row) {
     return trace + (time * problem.batch + row) * trace_floats;
   };
@@ -102,7 +102,7 @@ void recur_backward(const Recurrence& problem, const float* trace, const float* 
   const int64_t state_floats = blocks.state * width;
   const int64_t trace_floats = blocks.trace * width;
   const int64_t gradient_floats = blocks.gradients * width;
-  const auto backward = kernels().cells[static_cast<int>(problem.mode)].backward;
+  const auto backward = kernels().rnn(problem.mode).backward;
   const auto place = [&](int64_t time, int64_t row) { return time * problem.batch + row; };
   const auto gradients_at = [&](int64_t time, int64_t row) {
     return gradients + place(time, row) * gradient_floats;

@@ -42,7 +42,8 @@ class KernelLaunchBuilder {
   Launch reduction() {
     const Instruction& instruction = values_.at(id_);
     const int operand = instruction.operands[0];
-    const ArrayRef<int> reduced = ArrayRef<int>(instruction.attrs).drop_front();
+    const auto attrs = instruction.attrs.as<ReduceAttrs>();
+    const ArrayRef<int> reduced = attrs.dims;
     const bool is_scan = instruction.prim == Prim::Scan;
     const View target = values_.own_view(id_);
     NestBuilder builder(values_, -1);
@@ -57,16 +58,14 @@ class KernelLaunchBuilder {
                                 nest.target = builder.address(target, kept);
                               });
     nest.sink = is_scan ? Sink::Scan : Sink::Reduce;
-    nest.combiner = static_cast<Combiner>(instruction.attrs[0]);
+    nest.combiner = attrs.combiner;
     return finish({LaunchKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
   }
 
   Launch scatter() {
     const Instruction& instruction = values_.at(id_);
     const int update = instruction.operands[1];
-    const int rank = instruction.rank();
-    const auto combiner = static_cast<Combiner>(instruction.attrs[rank]);
-    const bool is_unique = instruction.attrs[rank + 1] != 0;
+    const auto [follows, combiner, is_unique] = instruction.attrs.as<ScatterAttrs>();
     const bool order_matters = combiner == Combiner::Replace && !is_unique;
     const Dims order =
         order_matters ? dims_between(0, values_.at(update).rank()) : values_.order(update);
@@ -91,12 +90,14 @@ class KernelLaunchBuilder {
   Index scatter_index(NestBuilder& builder, const Index& index) {
     const Instruction& instruction = values_.at(id_);
     Index result;
-    for (int dim = 0, next = 2; dim < instruction.rank(); ++dim) {
-      const int follows = instruction.attrs[dim];
-      result.push_back(
-          follows >= 0
-              ? index[follows]
-              : Affine{kZero, {{~builder.element(instruction.operands[next++], index), kOne}}});
+    int next_operand = 2;
+    for (const int follows : instruction.attrs.as<ScatterAttrs>().follows) {
+      if (follows != kIndexed) {
+        result.push_back(index[follows]);
+        continue;
+      }
+      const int op = builder.element(instruction.operands[next_operand++], index);
+      result.push_back({kZero, {{Variable::of_op(op), kOne}}});
     }
     return result;
   }
@@ -168,7 +169,7 @@ class KernelLaunchBuilder {
   Kernel number(VectorNest shaped, Launch& launch) {
     Kernel kernel{std::move(shaped.nest), {}, shaped.split_loop, shaped.vector_loop, shaped.lanes};
     Nest& nest = kernel.nest;
-    const auto run_time = [&](int source) {
+    const auto run_time = [&](KernelArgument source) {
       kernel.numbers.push_back({false, count_of(launch.numbers)});
       launch.numbers.push_back(source);
       return count_of(kernel.numbers) - 1;
@@ -176,7 +177,8 @@ class KernelLaunchBuilder {
     const auto replace = [&](Extent& extent) {
       const auto literal = extents_.as_literal(extent);
       if (literal) kernel.numbers.push_back({true, *literal});
-      extent = literal ? count_of(kernel.numbers) - 1 : run_time(extent);
+      extent =
+          literal ? count_of(kernel.numbers) - 1 : run_time({KernelArgument::From::Extent, extent});
     };
     for (Loop& loop : nest.loops) replace(loop.extent);
     for_each_address(nest, [&](Affine& address) {
@@ -184,7 +186,8 @@ class KernelLaunchBuilder {
       for (Affine::Term& term : address.terms) replace(term.coefficient);
     });
     for (Op& op : nest.ops) {
-      if (op.kind == Op::Parameter) op.source = run_time(~static_cast<int>(op.source));
+      if (op.kind == Op::Parameter)
+        op.source = run_time({KernelArgument::From::Parameter, static_cast<int>(op.source)});
     }
     const bool rounds = nest.combiner == Combiner::Sum || nest.combiner == Combiner::Product;
     const bool widens =
@@ -223,8 +226,8 @@ void add_kernel_launches(int id, StoredValues& values, KernelSet& kernels,
   Extents& extents = values.extents();
   KernelLaunchBuilder builder(id, values, kernels);
   const View whole = values.own_view(id);
-  const auto store_part = [&](int operand, Extent start, int stride) {
-    const int dim = instruction.attrs[0];
+  const auto store_part = [&](int operand, Extent start, SliceAttrs along) {
+    const auto [dim, stride] = along;
     const Extent length = extents.of(values.at(operand).shape[dim]);
     launches.push_back(
         builder.store(operand, -1, part_of(whole, dim, start, length, stride, extents), false));
@@ -237,12 +240,14 @@ void add_kernel_launches(int id, StoredValues& values, KernelSet& kernels,
       break;
     case Prim::Concat: {
       Extent start = kZero;
-      for (const int operand : instruction.operands) start = store_part(operand, start, 1);
+      const int dim = instruction.attrs.as<DimAttrs>().dim;
+      for (const int operand : instruction.operands) start = store_part(operand, start, {dim});
       break;
     }
     case Prim::UpdateSlice:
       launches.push_back(builder.store(instruction.operands[0], -1, whole, true));
-      store_part(instruction.operands[1], extents.of(instruction.sizes[0]), instruction.attrs[1]);
+      store_part(instruction.operands[1], extents.of(instruction.sizes[0]),
+                 instruction.attrs.as<SliceAttrs>());
       break;
     case Prim::Scatter:
       launches.push_back(builder.store(instruction.operands[0], -1, whole, true));

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "bellows/backends/cpu/plan/plan.h"
 #include "bellows/loops/stored_values.h"
 
 namespace bellows::cpu {

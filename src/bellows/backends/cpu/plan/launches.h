@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bellows/backends/cpu/plan/kernel_launches.h"
+#include "bellows/support/error.h"
 
 namespace bellows::cpu {
 
@@ -10,9 +11,13 @@ struct Launches {
   KernelSet kernels;
 };
 
-/// Makes the launches that compute every stored instruction, check and symbol. Throws the Failure
-/// of an instruction that cannot be planned.
-Launches make_launches(const Program& program, const std::vector<bool>& is_live,
-                       StoredValues& values);
+/// An instruction cannot be planned.
+struct PlanningError : Error {
+  PlanningError(const Error& cause, int instruction) : Error(cause), instruction(instruction) {}
+  int instruction;
+};
+
+/// Makes the launches for every stored instruction, check and symbol. May throw a PlanningError.
+Launches make_launches(const Program& program, StoredValues& values);
 
 }  // namespace bellows::cpu

@@ -52,8 +52,7 @@ int find_first_safe_pipeline(const Plan& plan) {
   return first;
 }
 
-// A slot is as large as its largest buffer, so a buffer takes only a free slot of about its own
-// size.
+// A slot is as large as its largest buffer, so a buffer takes only a free one of about its size.
 void assign_scratch(Pipeline& pipeline, std::vector<BufferPlan>& buffers,
                     const std::vector<bool>& is_local, const Extents& extents) {
   std::vector<int64_t> slot_bytes;

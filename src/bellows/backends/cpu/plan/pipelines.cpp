@@ -8,8 +8,8 @@
 namespace bellows::cpu {
 namespace {
 
-// A launch with fewer rows would keep its pipeline from being cut finely enough for threads and
-// caches.
+// A launch with fewer rows would keep its pipeline from being cut finely enough for the threads and
+// their caches.
 constexpr int64_t kMinCommonRows = 16;
 // Each thread holds a private copy of a pipeline's accumulated results.
 constexpr int64_t kMaxAccumulatedBytes = 16 << 20;

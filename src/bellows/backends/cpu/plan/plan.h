@@ -1,36 +1,15 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
-#include "bellows/loops/nest.h"
+#include "bellows/backends/cpu/plan/kernel.h"
+#include "bellows/loops/buffers.h"
 #include "bellows/runtime/reports/stages.h"
 
 namespace bellows::cpu {
 
 class MachineCode;
-
-struct BufferPlan {
-  DType dtype;
-  Extent elements;
-  int input = -1;  ///< Its position among the arguments, if it is one.
-  bool is_donated = false;
-  bool is_output = false;
-  /// If it lives within one pipeline, where each thread needs only its current block of it: which
-  /// piece of the thread's scratch memory holds that.
-  int scratch_slot = -1;
-  /// A buffer that dies where this one is born, and whose memory it may overwrite.
-  int reuses = -1;
-};
-
-/// A value as a routine reads it.
-struct View {
-  int buffer = -1;  ///< -1 for a scalar that is a Parameter or Constant.
-  Extent offset = kZero;
-  SmallVector<Extent> shape;
-  SmallVector<Extent> strides;
-};
 
 struct Access {
   int buffer;
@@ -57,6 +36,13 @@ enum class Split : uint8_t {
   Whole,       ///< Runs at once, and uses threads if it can.
 };
 
+/// A number that a kernel is given when it runs.
+struct KernelArgument {
+  enum class From : uint8_t { Extent, Parameter } from;
+  int index;
+};
+
+/// One call of a kernel or a routine.
 struct Launch {
   LaunchKind kind;
   int instruction;
@@ -73,22 +59,21 @@ struct Launch {
   /// A routine's operands, and the shape of its result.
   std::vector<View> views;
   SmallVector<Extent> shape;
-  /// For the gradients of attention: the buffer for each of query, key and value, or -1.
-  std::array<int, 3> gradients{-1, -1, -1};
+  /// For a primitive with several results: the buffer of each, or -1 if it is not used.
+  Dims results;
+  /// What DefineSymbol gives a value.
+  Extent symbol = kZero;
 
-  /// A kernel's run-time numbers: Extents, or complements (~) of the positions of Parameters.
-  std::vector<int> numbers;
+  std::vector<KernelArgument> numbers;
   int kernel = -1;
-  /// Buffers that a kernel reads only at the place that it writes, and whether it merely copies
-  /// one.
+  /// Buffers that a kernel reads only at the place that it writes, and whether it just copies one.
   Dims overwritable;
   bool is_copy = false;
 
   Dims allocates;
   Dims releases;
 
-  /// Only with BELLOWS_DUMP=1: its description, and the first thread's time in it since that was
-  /// shown.
+  /// Only with BELLOWS_DUMP=1: its description, and the first thread's time in it in this run.
   std::string label;
   mutable double seconds = 0;
 };

@@ -8,6 +8,18 @@
 namespace bellows::cpu {
 namespace {
 
+const char* name_of(Split split) {
+  switch (split) {
+    case Split::Rows:
+      return "rows";
+    case Split::Accumulate:
+      return "accumulate";
+    case Split::Whole:
+      return "whole";
+  }
+  std::abort();
+}
+
 void print_kernel(std::ostream& stream, const Kernel& kernel) {
   stream << " loops=";
   for (int loop = 0; loop < count_of(kernel.nest.loops); ++loop) {
@@ -25,8 +37,6 @@ void print_kernel(std::ostream& stream, const Kernel& kernel) {
 
 void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
                    const Extents& extents) {
-  constexpr const char* kSplits[] = {"rows", "accumulate", "whole"};
-  std::cerr << program;
   for (Pipeline& pipeline : plan.pipelines) {
     for (Launch& launch : pipeline.launches) {
       std::ostringstream stream;
@@ -41,7 +51,7 @@ void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
       };
       stream << "%" << launch.instruction << " "
              << info(program.instructions[launch.instruction].prim).name << " "
-             << kSplits[static_cast<int>(launch.split)] << "=" << extents.hint(launch.rows);
+             << name_of(launch.split) << "=" << extents.hint(launch.rows);
       for (const Access& write : launch.writes) print_buffer(write);
       stream << " <-";
       for (const Access& read : launch.reads) print_buffer(read);

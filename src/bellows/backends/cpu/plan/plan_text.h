@@ -8,7 +8,7 @@
 
 namespace bellows::cpu {
 
-/// Prints the program, and labels each launch. Sizes are the planner's hints.
+/// Labels each launch. Sizes are the planner's hints.
 void describe_plan(const Program& program, Plan& plan, ArrayRef<Kernel> kernels,
                    const Extents& extents);
 

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
+
 #include <numeric>
 
 #include "bellows/backends/cpu/target/host.h"
+#include "bellows/loops/simplify_nest.h"
 #include "bellows/support/threads.h"
 
 namespace bellows::cpu {
@@ -18,103 +19,6 @@ constexpr int kLongStride = 16;
 constexpr int kMaxUnrolledOps = 400;
 // Past this, a private copy of a reduction's result for each thread costs more than it gains.
 constexpr int64_t kMaxPartialElements = 1 << 16;
-
-// `new_ids` has each loop's new position, or -1 for one whose terms are to be dropped.
-void renumber_loops(Nest& nest, ArrayRef<int> new_ids) {
-  SmallVector<Loop> loops(std::ranges::count_if(new_ids, [](int id) { return id >= 0; }));
-  for (size_t loop = 0; loop < new_ids.size(); ++loop) {
-    if (new_ids[loop] >= 0) loops[new_ids[loop]] = nest.loops[loop];
-  }
-  nest.loops = loops;
-  for_each_address(nest, [&](Affine& address) {
-    llvm::erase_if(address.terms, [&](const Affine::Term& term) {
-      return term.variable >= 0 && new_ids[term.variable] < 0;
-    });
-    for (Affine::Term& term : address.terms) {
-      if (term.variable >= 0) term.variable = new_ids[term.variable];
-    }
-    std::ranges::sort(address.terms);
-  });
-}
-
-void remove_loop(Nest& nest, int removed) {
-  Dims new_ids;
-  for (int loop = 0; loop < count_of(nest.loops); ++loop) {
-    new_ids.push_back(loop == removed ? -1 : loop - (loop > removed ? 1 : 0));
-  }
-  renumber_loops(nest, new_ids);
-}
-
-bool walk_as_one(const Nest& nest, int outer, Extents& extents) {
-  const Loop& inner = nest.loops[outer + 1];
-  bool fits = nest.loops[outer].is_reduced == inner.is_reduced;
-  for_each_address(nest, [&](const Affine& address) {
-    fits = fits && extents.equal(address.coefficient(outer),
-                                 extents.mul(address.coefficient(outer + 1), inner.extent));
-  });
-  return fits;
-}
-
-void merge_loops(Nest& nest, Extents& extents) {
-  const auto merge_neighbours = [&] {
-    for (int outer = count_of(nest.loops) - 2; outer >= 0; --outer) {
-      if (!walk_as_one(nest, outer, extents)) continue;
-      Extent& merged = nest.loops[outer + 1].extent;
-      merged = extents.mul(nest.loops[outer].extent, merged);
-      remove_loop(nest, outer);
-    }
-  };
-  // Merging comes first, since it assumes nothing of a size that happens to be 1.
-  merge_neighbours();
-  for (int loop = count_of(nest.loops) - 1; loop >= 0 && nest.loops.size() > 1; --loop) {
-    if (extents.equal(nest.loops[loop].extent, kOne)) remove_loop(nest, loop);
-  }
-  merge_neighbours();
-}
-
-// Drops ops that nothing uses, and merges equal ones.
-void tidy_ops(Nest& nest) {
-  std::vector<bool> is_used(nest.ops.size());
-  const auto use_address = [&](const Affine& address) {
-    for (const Affine::Term& term : address.terms) {
-      if (term.variable < 0) is_used[~term.variable] = true;
-    }
-  };
-  use_address(nest.target);
-  for (const int value : nest.values) is_used[value] = true;
-  for (int id = count_of(nest.ops) - 1; id >= 0; --id) {
-    if (!is_used[id]) continue;
-    for (const int operand : nest.ops[id].operands) is_used[operand] = true;
-    use_address(nest.ops[id].address);
-  }
-
-  std::vector<Op> ops;
-  std::vector<int> new_ids(nest.ops.size());
-  std::map<std::vector<int64_t>, int> seen;
-  const auto renumber = [&](Affine& address) {
-    for (Affine::Term& term : address.terms) {
-      if (term.variable < 0) term.variable = ~new_ids[~term.variable];
-    }
-    std::ranges::sort(address.terms);
-  };
-  for (int id = 0; id < count_of(nest.ops); ++id) {
-    if (!is_used[id]) continue;
-    Op& op = nest.ops[id];
-    renumber(op.address);
-    std::vector<int64_t> key{op.kind, static_cast<int>(op.dtype), static_cast<int>(op.prim),
-                             static_cast<int64_t>(op.source), op.address.offset};
-    for (int& operand : op.operands) key.push_back(operand = new_ids[operand]);
-    for (const Affine::Term& term : op.address.terms) {
-      key.insert(key.end(), {term.variable, term.coefficient});
-    }
-    const auto [entry, is_new] = seen.emplace(std::move(key), count_of(ops));
-    if (is_new) ops.push_back(std::move(op));
-    new_ids[id] = entry->second;
-  }
-  nest.ops = std::move(ops);
-  for (int& value : nest.values) value = new_ids[value];
-  renumber(nest.target);
-}
 
 // Repeats the body for each turn of the innermost loop, and removes that loop.
 Nest unroll_innermost(const Nest& nest, int turns, Extents& extents) {
@@ -130,7 +34,7 @@ Nest unroll_innermost(const Nest& nest, int turns, Extents& extents) {
       const Extent advance = extents.mul(op.address.coefficient(loop), extents.literal(turn));
       op.address.offset = extents.add(op.address.offset, advance);
       for (Affine::Term& term : op.address.terms) {
-        if (term.variable < 0) term.variable -= shift;
+        if (term.variable.is_op()) term.variable = Variable::of_op(term.variable.op() + shift);
       }
       result.ops.push_back(std::move(op));
     }
@@ -167,7 +71,8 @@ double cost_per_turn(const Nest& nest, Extents& extents) {
   const std::vector<uint64_t> dependence = loop_dependence(nest);
   const auto access_cost = [&](const Affine& address) -> double {
     Affine gathered = address;
-    llvm::erase_if(gathered.terms, [](const Affine::Term& term) { return term.variable >= 0; });
+    llvm::erase_if(gathered.terms,
+                   [](const Affine::Term& term) { return term.variable.is_loop(); });
     const bool is_gather = (loop_dependence(gathered, dependence) >> loop & 1) != 0;
     const int64_t stride = extents.hint(address.coefficient(loop));
     if (is_gather || stride > kShort || stride < -1) return 2.0 * lanes;
@@ -265,7 +170,7 @@ int find_transposed_loop(const Nest& nest, Extents& extents) {
     if (op.kind != Op::Load || extents.hint(op.address.coefficient(innermost)) < kLongStride)
       continue;
     for (const auto& [variable, coefficient] : op.address.terms) {
-      if (variable >= 0 && coefficient == kOne) return variable;
+      if (variable.is_loop() && coefficient == kOne) return variable.loop();
     }
   }
   return -1;
@@ -310,7 +215,7 @@ void specialise(Nest& nest, int loop, Extents& extents) {
   if (nest.loops.size() > 1) fix(nest.loops[loop].extent);
   for_each_address(nest, [&](Affine& address) {
     for (Affine::Term& term : address.terms) {
-      if (term.variable == loop) fix(term.coefficient);
+      if (term.variable == Variable::of_loop(loop)) fix(term.coefficient);
     }
   });
 }

@@ -33,19 +33,16 @@ BoundLaunch::BoundLaunch(const Launch& launch, Execution& execution, const Block
   if (launch.kind == LaunchKind::MatMul) {
     bind_product(execution);
   } else if (launch.kind == LaunchKind::ArgSort) {
-    const Dims& attrs = execution.program.instructions[launch.instruction].attrs;
+    const auto attrs = execution.program.instructions[launch.instruction].attrs.as<ArgSortAttrs>();
     sorting_ = {execution.size(launch.views[0].shape.back()), execution.size(launch.shape.back()),
-                attrs[0] != 0, attrs[1] != 0};
+                attrs.is_descending, attrs.only_last};
     partial_dtype_ = execution.buffer(launch.reads[0].buffer).dtype;
   } else {
     const KernelPlan& kernel = execution.plan.kernels[launch.kernel];
     function_ = kernel.function;
     combiner_ = kernel.combiner;
-    for (const int number : launch.numbers) {
-      numbers_.push_back(number >= 0
-                             ? execution.size(number)
-                             : static_cast<int64_t>(execution.arguments.parameters[~number]));
-    }
+    for (const KernelArgument number : launch.numbers)
+      numbers_.push_back(execution.value_of(number));
     // Loads are hoisted out of loops, so a kernel with nothing to do must not start.
     is_skipped_ |= kernel.sink != Sink::Reduce && execution.size(launch.iterations) == 0;
     is_skipped_ |= launch.is_copy && pointers_[0].base == pointers_[1].base &&

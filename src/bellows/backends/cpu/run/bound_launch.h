@@ -38,8 +38,7 @@ class BoundLaunch {
   void start(int thread) const;
   void run(const Block& block) const;
   /// Combines part `part` of `parts` of the threads' private results. A thread's `stolen` blocks
-  /// are added first and in order, which gives the bits that it would have got by running them
-  /// itself.
+  /// are added first and in order, which gives the bits that running them itself would have given.
   void finish(int part, int parts, ArrayRef<Block> stolen) const;
 
   int64_t totals_bytes() const { return partial_stride_; }

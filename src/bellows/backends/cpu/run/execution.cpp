@@ -1,12 +1,14 @@
 #include "bellows/backends/cpu/run/execution.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "bellows/backends/cpu/run/pipeline_runner.h"
+#include "bellows/ir/size/size.h"
 
 namespace bellows::cpu {
 
-Execution::Execution(const Program& program, const Plan& plan, const Arguments& arguments,
+Execution::Execution(const Program& program, const Plan& plan, Arguments& arguments,
                      SizeValues sizes, Library* library)
     : program(program),
       plan(plan),
@@ -17,7 +19,7 @@ Execution::Execution(const Program& program, const Plan& plan, const Arguments& 
       data_(plan.buffers.size()) {
   for (int id = 0; id < count_of(data_); ++id) {
     if (buffer(id).input < 0) continue;
-    data_[id] = static_cast<char*>(arguments.inputs[buffer(id).input]->on_host().get());
+    data_[id] = static_cast<char*>(resident(arguments.inputs[buffer(id).input]).on_host().get());
   }
 }
 
@@ -29,8 +31,29 @@ int64_t Execution::bytes(int id) {
   return bytes;
 }
 
-const Memory& Execution::memory_of(int id) const {
-  return buffer(id).input < 0 ? memory_[id] : arguments.inputs[buffer(id).input]->host;
+Memory Execution::take_memory(int id) {
+  if (buffer(id).input < 0) return std::move(memory_[id]);
+  BufferRef& input = arguments.inputs[buffer(id).input];
+  if (!input.is_sole_owner()) return nullptr;
+  const BufferRef spent = std::move(input);
+  return std::move(resident(spent).host);
+}
+
+// An output may be an input, or another output, under a new shape.
+std::vector<BufferRef> Execution::take_outputs() {
+  std::vector<BufferRef> outputs;
+  outputs.reserve(plan.outputs.size());
+  for (const int id : plan.outputs) {
+    if (buffer(id).input >= 0) {
+      outputs.push_back(arguments.inputs[buffer(id).input].share());
+    } else if (memory_[id]) {
+      outputs.push_back(make_buffer(std::move(memory_[id])));
+    } else {
+      outputs.push_back(
+          outputs[std::ranges::find(plan.outputs, id) - plan.outputs.begin()].share());
+    }
+  }
+  return outputs;
 }
 
 void Execution::adopt(int id, Memory memory) {
@@ -44,18 +67,15 @@ void Execution::allocate_for(const Launch& launch, bool with_scratch) {
   for (const int id : launch.allocates) {
     const BufferPlan& planned = buffer(id);
     if (planned.scratch_slot >= 0 && !with_scratch) continue;
-    const int old = planned.reuses;
-    const bool is_free = old >= 0 && (buffer(old).input < 0 || memory_of(old).use_count() == 1);
-    adopt(id, is_free ? memory_of(old) : allocate(bytes(id)));
-    if (is_free && buffer(old).input >= 0)
-      *arguments.inputs[buffer(old).input] = ResidentBuffer(Memory());
+    Memory memory = planned.reuses >= 0 ? take_memory(planned.reuses) : nullptr;
+    adopt(id, memory ? std::move(memory) : allocate(bytes(id)));
   }
 }
 
 void Execution::release_after(const Launch& launch) {
   for (const int id : launch.releases) {
     memory_[id].reset();
-    if (buffer(id).input >= 0) *arguments.inputs[buffer(id).input] = ResidentBuffer(Memory());
+    if (buffer(id).input >= 0) arguments.inputs[buffer(id).input] = {};
   }
 }
 
@@ -70,7 +90,7 @@ Bits Execution::scalar(const Launch& launch, int operand, int view) {
   const Instruction& user = program.instructions[launch.instruction];
   const Instruction& source = operand < 0 ? user : program.instructions[user.operands[operand]];
   if (source.prim == Prim::Constant) return source.bits;
-  if (source.prim == Prim::Parameter) return arguments.parameters[source.bits];
+  if (source.prim == Prim::Parameter) return arguments.parameters[source.argument];
   Bits bits = 0;
   std::memcpy(&bits, resolve(launch.views[view]).data, byte_size(source.dtype));
   return bits;
@@ -85,7 +105,7 @@ std::optional<Failure> Execution::run_check(const Launch& launch) {
   return failure;
 }
 
-Outcome Execution::run() {
+Outcome Execution::run(StageTimer& timer) {
   Outcome outcome;
   try {
     // What can be seen to be too large fails before any input is given up.
@@ -97,12 +117,13 @@ Outcome Execution::run() {
         }
       }
     }
-    const bool is_watched = begin_stages(plan.stages);
+    const bool is_watched = timer.begin_stages(plan.stages);
     for (const Pipeline& pipeline : plan.pipelines) {
       const Launch& first = pipeline.launches.front();
       if (first.kind == LaunchKind::Check && (outcome.failure = run_check(first))) return outcome;
       const auto work = [&] { run_pipeline(pipeline, *this); };
-      is_watched ? run_stage(static_cast<int>(&pipeline - plan.pipelines.data()), work) : work();
+      is_watched ? timer.run_stage(static_cast<int>(&pipeline - plan.pipelines.data()), work)
+                 : work();
     }
   } catch (const Error& error) {
     outcome.failure = Failure{instruction_, {}, error};
@@ -111,9 +132,7 @@ Outcome Execution::run() {
     outcome.failure = Failure{instruction_, {}, Error(ErrorKind::OutOfMemory, "out of memory")};
     return outcome;
   }
-  for (const int id : plan.outputs) {
-    outcome.outputs.push_back(std::make_shared<ResidentBuffer>(memory_of(id)));
-  }
+  outcome.outputs = take_outputs();
   return outcome;
 }
 

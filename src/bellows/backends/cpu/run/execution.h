@@ -9,12 +9,16 @@ namespace bellows::cpu {
 /// The state of one run of a plan.
 class Execution {
  public:
-  Execution(const Program& program, const Plan& plan, const Arguments& arguments, SizeValues sizes,
+  Execution(const Program& program, const Plan& plan, Arguments& arguments, SizeValues sizes,
             Library* library);
 
-  Outcome run();
+  Outcome run(StageTimer& timer);
 
   int64_t size(Extent extent) { return sizes_[extent]; }
+  int64_t value_of(KernelArgument number) {
+    if (number.from == KernelArgument::From::Extent) return size(number.index);
+    return static_cast<int64_t>(arguments.parameters[number.index]);
+  }
   /// Raises if the size is beyond all memory.
   int64_t bytes(int buffer);
   char* data(int buffer) const { return data_[buffer]; }
@@ -34,11 +38,13 @@ class Execution {
 
   const Program& program;
   const Plan& plan;
-  const Arguments& arguments;
+  Arguments& arguments;
   Library* const library;
 
  private:
-  const Memory& memory_of(int buffer) const;
+  /// The memory of a buffer that is dying. Null for an input that has another owner.
+  Memory take_memory(int buffer);
+  std::vector<BufferRef> take_outputs();
   std::optional<Failure> run_check(const Launch& launch);
 
   SizeValues sizes_;

@@ -43,17 +43,17 @@ SmallVector<int64_t, 5> result_shape(const Launch& launch, Execution& execution)
   return shape;
 }
 
-Convolution convolution_of(ArrayRef<int> attrs, ArrayRef<int64_t> input, ArrayRef<int64_t> weight,
-                           ArrayRef<int64_t> output) {
+Convolution convolution_of(const ConvolutionAttrs& attrs, ArrayRef<int64_t> input,
+                           ArrayRef<int64_t> weight, ArrayRef<int64_t> output) {
   const int axes = count_of(input) - 2;
   Convolution problem{{input[0]}, input.back(), output.back()};
   for (int i = 1; i <= axes; ++i) {
     problem.windows.axes[kAxes - axes + i - 1] = {.pixels = input[i],
                                                   .positions = output[i],
                                                   .taps = weight[i],
-                                                  .stride = attrs[i],
-                                                  .dilation = attrs[2 * axes + i],
-                                                  .origin = -attrs[axes + i]};
+                                                  .stride = attrs.strides[i - 1],
+                                                  .dilation = attrs.dilations[i - 1],
+                                                  .origin = -attrs.padding[i - 1]};
   }
   return problem;
 }
@@ -69,12 +69,12 @@ void run_convolution(const Launch& launch, Execution& execution) {
     std::memset(execution.data(result), 0, execution.bytes(result));
     return;
   }
+  const auto attrs = instruction.attrs.as<ConvolutionAttrs>();
   const auto run = [&](auto function, auto& input, auto& weight, auto& output) {
-    function(convolution_of(instruction.attrs, input, weight, output),
-             static_cast<const float*>(first.data), static_cast<const float*>(second.data),
-             floats(execution, result));
+    function(convolution_of(attrs, input, weight, output), static_cast<const float*>(first.data),
+             static_cast<const float*>(second.data), floats(execution, result));
   };
-  const bool is_dense = instruction.attrs[0] == 1;
+  const bool is_dense = attrs.groups == 1;
   if (instruction.prim == Prim::Convolution) {
     run(is_dense ? dense::convolve : depthwise::convolve, first.shape, second.shape, shape);
   } else if (instruction.prim == Prim::ConvolutionInputGradient) {
@@ -109,7 +109,7 @@ void run_library(const Launch& launch, Execution& execution) {
 
 void run_attention(const Launch& launch, Execution& execution) {
   const Instruction& instruction = execution.program.instructions[launch.instruction];
-  const int flags = instruction.attrs[0];
+  const auto attrs = instruction.attrs.as<AttentionAttrs>();
   const auto tensor = [&](int operand) {
     const StridedData data = execution.resolve(launch.views[operand]);
     Strided4 result{static_cast<const float*>(data.data)};
@@ -136,27 +136,26 @@ void run_attention(const Launch& launch, Execution& execution) {
                            .key = tensor(kKey),
                            .value = tensor(kValue),
                            .scale = number(kScale),
-                           .causal = (flags & kCausal) != 0};
-  int next = kScale + 1;
-  if (flags & kHasBias) problem.bias = tensor(next++);
-  if (flags & kHasDropout) {
-    problem.dropout = number(next);
-    problem.seed = static_cast<int64_t>(execution.scalar(launch, next + 1, next + 1));
-    next += 2;
+                           .causal = attrs.is_causal};
+  if (attrs.has_bias) problem.bias = tensor(AttentionAttrs::kBiasOperand);
+  if (attrs.has_dropout) {
+    const int seed = attrs.dropout_seed_operand();
+    problem.dropout = number(attrs.dropout_rate_operand());
+    problem.seed = static_cast<int64_t>(execution.scalar(launch, seed, seed));
   }
-  if (flags & kHasOffsets) {
-    problem.sequences = extent(next, 0) - 1;
-    problem.query_offsets = offsets(next++);
-    problem.key_offsets = offsets(next++);
+  if (attrs.has_offsets) {
+    problem.sequences = extent(attrs.query_offsets_operand(), 0) - 1;
+    problem.query_offsets = offsets(attrs.query_offsets_operand());
+    problem.key_offsets = offsets(attrs.key_offsets_operand());
   }
   if (instruction.prim == Prim::Attention) {
     attention(problem, floats(execution, launch.writes[0].buffer));
     return;
   }
   attention_backward(
-      problem, tensor(next),
-      {floats(execution, launch.gradients[kQuery]), floats(execution, launch.gradients[kKey]),
-       floats(execution, launch.gradients[kValue])});
+      problem, tensor(attrs.result_gradient_operand()),
+      {floats(execution, launch.results[kQuery]), floats(execution, launch.results[kKey]),
+       floats(execution, launch.results[kValue])});
 }
 
 void run_recurrence(const Launch& launch, Execution& execution) {
@@ -165,7 +164,7 @@ void run_recurrence(const Launch& launch, Execution& execution) {
   const auto data = [&](int operand) { return execution.resolve(launch.views[operand]).data; };
   const auto operand = [&](int index) { return static_cast<const float*>(data(index)); };
   const SmallVector<int64_t, 5> shape = result_shape(launch, execution);
-  const Recurrence problem{.mode = static_cast<RnnMode>(instruction.attrs[0]),
+  const Recurrence problem{.mode = instruction.attrs.as<RecurrenceAttrs>().mode,
                            .length = shape[0] - 1,
                            .batch = shape[1],
                            .width = shape[3],
@@ -197,7 +196,7 @@ void run_routine(const Launch& launch, Execution& execution) {
     case LaunchKind::Recurrence:
       return run_recurrence(launch, execution);
     case LaunchKind::DefineSymbol:
-      return execution.define_symbol(launch.numbers[0],
+      return execution.define_symbol(launch.symbol,
                                      static_cast<int64_t>(execution.scalar(launch, -1, 0)));
     case LaunchKind::Check:
     case LaunchKind::Kernel:

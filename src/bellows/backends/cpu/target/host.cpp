@@ -33,13 +33,30 @@ InstructionSet instruction_set() {
 }
 
 std::string instruction_set_name() {
-  constexpr const char* kNames[] = {"sse", "avx2", "avx512", "neon"};
-  return kNames[static_cast<int>(instruction_set())];
+  switch (instruction_set()) {
+    case InstructionSet::Sse:
+      return "sse";
+    case InstructionSet::Avx2:
+      return "avx2";
+    case InstructionSet::Avx512:
+      return "avx512";
+    case InstructionSet::Neon:
+      return "neon";
+  }
+  std::abort();
 }
 
 int vector_lanes() {
-  constexpr int kLanes[] = {4, 8, 16, 4};
-  return kLanes[static_cast<int>(instruction_set())];
+  switch (instruction_set()) {
+    case InstructionSet::Sse:
+    case InstructionSet::Neon:
+      return 4;
+    case InstructionSet::Avx2:
+      return 8;
+    case InstructionSet::Avx512:
+      return 16;
+  }
+  std::abort();
 }
 
 }  // namespace bellows::cpu

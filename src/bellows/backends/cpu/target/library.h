@@ -1,7 +1,7 @@
 #pragma once
 
+#include "bellows/ir/attrs.h"
 #include "bellows/ir/dtype.h"
-#include "bellows/ir/prim.h"
 #include "bellows/support/containers.h"
 #include "bellows/support/memory/memory.h"
 
@@ -18,7 +18,7 @@ class Library {
  public:
   virtual ~Library() = default;
   /// Computes a primitive, and returns its dense row-major result. No extent is zero.
-  virtual Memory run(Prim prim, DType dtype, ArrayRef<int> attrs, ArrayRef<StridedData> operands,
+  virtual Memory run(Prim prim, DType dtype, const Attrs& attrs, ArrayRef<StridedData> operands,
                      ArrayRef<int64_t> shape) = 0;
 };
 

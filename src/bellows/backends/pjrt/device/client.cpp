@@ -7,7 +7,6 @@
 #include <fstream>
 
 #include "bellows/backends/pjrt/device/compile_options.h"
-#include "bellows/support/disk_cache.h"
 #include "bellows/support/error.h"
 
 namespace bellows::pjrt {
@@ -17,11 +16,29 @@ namespace {
 constexpr size_t kMaxRunning = 4;
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
-  constexpr PJRT_Buffer_Type kTypes[] = {
-      PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_U8,  PJRT_Buffer_Type_S8,  PJRT_Buffer_Type_S16,
-      PJRT_Buffer_Type_S32,  PJRT_Buffer_Type_S64, PJRT_Buffer_Type_F16, PJRT_Buffer_Type_BF16,
-      PJRT_Buffer_Type_F32,  PJRT_Buffer_Type_F64};
-  return kTypes[static_cast<int>(dtype)];
+  switch (dtype) {
+    case DType::Bool:
+      return PJRT_Buffer_Type_PRED;
+    case DType::U8:
+      return PJRT_Buffer_Type_U8;
+    case DType::I8:
+      return PJRT_Buffer_Type_S8;
+    case DType::I16:
+      return PJRT_Buffer_Type_S16;
+    case DType::I32:
+      return PJRT_Buffer_Type_S32;
+    case DType::I64:
+      return PJRT_Buffer_Type_S64;
+    case DType::F16:
+      return PJRT_Buffer_Type_F16;
+    case DType::BF16:
+      return PJRT_Buffer_Type_BF16;
+    case DType::F32:
+      return PJRT_Buffer_Type_F32;
+    case DType::F64:
+      return PJRT_Buffer_Type_F64;
+  }
+  std::abort();
 }
 
 // A plugin's version string need not change from build to build.
@@ -46,7 +63,8 @@ std::string environment(const char* name) {
 
 }  // namespace
 
-Client::Client(const std::string& plugin_path) : plugin_(plugin_path), process_(getpid()) {
+Client::Client(const std::string& plugin_path, std::string cache_dir)
+    : plugin_(plugin_path), disk_cache_(std::move(cache_dir)), process_(getpid()) {
   plugin_.initialise();
   auto create = BELLOWS_PJRT_ARGS(PJRT_Client_Create);
   plugin_.check(plugin_->PJRT_Client_Create(&create), "open its device");
@@ -140,7 +158,7 @@ ExecutableHandle Client::compile(const std::string& stablehlo) {
 }
 
 ExecutableHandle Client::read_executable(const std::string& key) {
-  const auto bytes = read_cached(key);
+  const auto bytes = disk_cache_.read(key);
   if (!bytes) return nullptr;
   auto args = BELLOWS_PJRT_ARGS(PJRT_Executable_DeserializeAndLoad, .client = client_.get(),
                                 .serialized_executable = bytes->data(),
@@ -156,7 +174,7 @@ void Client::write_executable(const std::string& key, const ExecutableHandle& ex
   if (!plugin_.succeeded(plugin_->PJRT_LoadedExecutable_GetExecutable(&get))) return;
   auto serialize = BELLOWS_PJRT_ARGS(PJRT_Executable_Serialize, .executable = get.executable);
   if (plugin_.succeeded(plugin_->PJRT_Executable_Serialize(&serialize))) {
-    write_cached(key, {serialize.serialized_bytes, serialize.serialized_bytes_size});
+    disk_cache_.write(key, {serialize.serialized_bytes, serialize.serialized_bytes_size});
     serialize.serialized_executable_deleter(serialize.serialized_executable);
   }
   auto destroy = BELLOWS_PJRT_ARGS(PJRT_Executable_Destroy, .executable = get.executable);

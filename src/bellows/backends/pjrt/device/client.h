@@ -8,6 +8,7 @@
 #include "bellows/backends/pjrt/device/plugin.h"
 #include "bellows/backends/pjrt/padding/lengths.h"
 #include "bellows/ir/dtype.h"
+#include "bellows/support/disk_cache.h"
 
 namespace bellows::pjrt {
 
@@ -18,7 +19,7 @@ using ExecutableHandle = std::shared_ptr<PJRT_LoadedExecutable>;
 /// The first device of a plugin.
 class Client {
  public:
-  explicit Client(const std::string& plugin_path);
+  Client(const std::string& plugin_path, std::string cache_dir);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client();
@@ -63,6 +64,7 @@ class Client {
   void write_executable(const std::string& key, const ExecutableHandle& executable);
 
   Plugin plugin_;
+  DiskCache disk_cache_;
   int process_;
   std::shared_ptr<PJRT_Client> client_;
   PJRT_Device* device_ = nullptr;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bellows/backends/pjrt/emit/hlo.h"
+#include "bellows/support/error.h"
 
 namespace bellows::pjrt {
 namespace {
@@ -42,7 +43,7 @@ DeviceArray::DeviceArray(std::shared_ptr<Client> client, BufferHandle buffer, DT
       shape_(capacities_),
       true_shape_(std::move(true_shape)) {}
 
-std::shared_ptr<DeviceArray> DeviceArray::upload(std::shared_ptr<Client> client,
+std::unique_ptr<DeviceArray> DeviceArray::upload(std::shared_ptr<Client> client,
                                                  const void* elements, DType dtype,
                                                  const Lengths& shape, const Lengths& capacities) {
   Memory padded;
@@ -56,7 +57,7 @@ std::shared_ptr<DeviceArray> DeviceArray::upload(std::shared_ptr<Client> client,
     elements = padded.get();
   }
   BufferHandle buffer = client->upload(elements, dtype, capacities);
-  return std::make_shared<DeviceArray>(std::move(client), std::move(buffer), dtype, capacities,
+  return std::make_unique<DeviceArray>(std::move(client), std::move(buffer), dtype, capacities,
                                        [shape] { return shape; });
 }
 

@@ -11,13 +11,12 @@ namespace bellows::pjrt {
 /// Elements in a PJRT buffer, perhaps with padding at the end of each dimension.
 class DeviceArray final : public DeviceCopy {
  public:
-  /// `true_shape` is called at most once, and may wait for the device. Without it nothing is
-  /// padded.
+  /// `true_shape` is called at most once, and may wait for the device. Null if nothing is padded.
   DeviceArray(std::shared_ptr<Client> client, BufferHandle buffer, DType dtype, Lengths capacities,
               std::function<Lengths()> true_shape = nullptr);
 
   /// Copies dense elements to the device. The padding is NaN, or its like in other types.
-  static std::shared_ptr<DeviceArray> upload(std::shared_ptr<Client> client, const void* elements,
+  static std::unique_ptr<DeviceArray> upload(std::shared_ptr<Client> client, const void* elements,
                                              DType dtype, const Lengths& shape,
                                              const Lengths& capacities);
 

@@ -1,14 +1,13 @@
+#include "bellows/backends/pjrt/device/executable.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <list>
 
-#include "bellows/backends/pjrt/backend.h"
 #include "bellows/backends/pjrt/device/plan.h"
 #include "bellows/backends/pjrt/padding/capacity_policy.h"
-#include "bellows/support/options.h"
 
-namespace bellows {
-namespace pjrt {
+namespace bellows::pjrt {
 namespace {
 
 constexpr size_t kMaxPlans = 32;
@@ -52,10 +51,12 @@ class Taint {
 
 class PjrtExecutable final : public Executable {
  public:
-  PjrtExecutable(std::shared_ptr<Client> client, Program program)
-      : client_(std::move(client)), program_(std::make_shared<const Program>(std::move(program))) {}
+  PjrtExecutable(std::shared_ptr<Client> client, Program program, bool poisons_padding)
+      : client_(std::move(client)),
+        program_(std::make_shared<const Program>(std::move(program))),
+        poisons_padding_(poisons_padding) {}
 
-  Outcome run(const Arguments& arguments) override {
+  Outcome run(Arguments& arguments, StageTimer& /*timer*/) override {
     if (!policy_) {
       roles_ = find_size_roles(*program_, count_of(arguments.slots));
       policy_.emplace(*program_, roles_, arguments.slots);
@@ -90,7 +91,7 @@ class PjrtExecutable final : public Executable {
       if (padding) {
         if (!is_probe) check_size(*padding);
         const ModuleOptions settings{
-            .is_probe = is_probe, .donates = true, .poisons_padding = options().check};
+            .is_probe = is_probe, .donates = true, .poisons_padding = poisons_padding_};
         Plan made(client_, program_, roles_, std::move(*padding), settings, arguments);
         outcome.planned = true;
         outcome.compiled |= made.was_compiled();
@@ -143,6 +144,7 @@ class PjrtExecutable final : public Executable {
 
   std::shared_ptr<Client> client_;
   std::shared_ptr<const Program> program_;
+  bool poisons_padding_;
   SizeRoles roles_;
   std::optional<CapacityPolicy> policy_;
   std::list<Plan> plans_;
@@ -150,15 +152,17 @@ class PjrtExecutable final : public Executable {
 
 class PjrtBackend final : public Backend {
  public:
-  explicit PjrtBackend(const std::string& plugin_path)
-      : plugin_path_(std::filesystem::absolute(plugin_path)) {
+  PjrtBackend(Options options, const std::string& plugin_path)
+      : options_(std::move(options)), plugin_path_(std::filesystem::absolute(plugin_path)) {
     const Plugin validated(plugin_path);
   }
 
+  PassTarget pass_target() const override { return {.has_free_reshapes = false}; }
+
   std::unique_ptr<Executable> prepare(Program program) override {
     // Opened this late, so that a process that only imports Bellows claims no device, and may fork.
-    if (!client_) client_ = std::make_shared<Client>(plugin_path_);
-    return std::make_unique<PjrtExecutable>(client_, std::move(program));
+    if (!client_) client_ = std::make_shared<Client>(plugin_path_, options_.cache_dir);
+    return std::make_unique<PjrtExecutable>(client_, std::move(program), options_.check);
   }
 
   void wait() override {
@@ -166,15 +170,15 @@ class PjrtBackend final : public Backend {
   }
 
  private:
+  Options options_;
   std::string plugin_path_;
   std::shared_ptr<Client> client_;
 };
 
 }  // namespace
-}  // namespace pjrt
 
-std::unique_ptr<Backend> make_pjrt_backend(const std::string& plugin_path) {
-  return std::make_unique<pjrt::PjrtBackend>(plugin_path);
+std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path) {
+  return std::make_unique<PjrtBackend>(options, plugin_path);
 }
 
-}  // namespace bellows
+}  // namespace bellows::pjrt

@@ -18,8 +18,8 @@ Plan::Plan(std::shared_ptr<Client> client, std::shared_ptr<const Program> progra
   for (int id = 0; id < count_of(program_->instructions); ++id) {
     const Instruction& instruction = program_->instructions[id];
     if (instruction.prim != Prim::Input) continue;
-    const DeviceArray* array = DeviceArray::find(*arguments.inputs[instruction.bits], *client_,
-                                                 instruction.dtype, sizes.shape_of(id));
+    const DeviceArray* array = DeviceArray::find(resident(arguments.inputs[instruction.argument]),
+                                                 *client_, instruction.dtype, sizes.shape_of(id));
     if (array != nullptr && std::ranges::equal(capacities_of(padding_.padded_dims[id]),
                                                array->capacities(), std::less_equal<>())) {
       options.input_shapes[id] = array->capacities();
@@ -41,8 +41,8 @@ bool Plan::is_bad(const Module::Report& report, ArrayRef<int64_t> status) const 
   return !contains(padding_.capacities.measures[report.measure], value);
 }
 
-ResidentBuffer& Plan::buffer_of(const Module::Input& input, const Arguments& arguments) const {
-  return *arguments.inputs[program_->instructions[input.instruction].bits];
+const BufferRef& Plan::buffer_of(const Module::Input& input, const Arguments& arguments) const {
+  return arguments.inputs[program_->instructions[input.instruction].argument];
 }
 
 // Other padding is changed on the host, since doing it on the device would take a compile.
@@ -51,9 +51,10 @@ BufferHandle Plan::place(const Module::Input& input, ResidentBuffer& buffer, Tru
   const Lengths shape = sizes.shape_of(input.instruction);
   const DeviceArray* array = DeviceArray::find(buffer, *client_, dtype, shape);
   if (array != nullptr && array->capacities() == input.shape) return array->buffer();
-  const auto uploaded = DeviceArray::upload(client_, buffer.data(), dtype, shape, input.shape);
-  buffer.device = uploaded;
-  return uploaded->buffer();
+  auto uploaded = DeviceArray::upload(client_, buffer.data(), dtype, shape, input.shape);
+  BufferHandle handle = uploaded->buffer();
+  buffer.device = std::move(uploaded);
+  return handle;
 }
 
 void Plan::append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers) {
@@ -73,14 +74,14 @@ void Plan::append_tables(const Arguments& arguments, std::vector<BufferHandle>& 
   }
 }
 
-std::shared_ptr<DeviceCopy> Plan::wrap(BufferHandle buffer, int instruction,
+std::unique_ptr<DeviceCopy> Plan::wrap(BufferHandle buffer, int instruction,
                                        const std::shared_ptr<TrueSizes>& sizes) const {
   const PaddedShape& padded_dims = padding_.padded_dims[instruction];
   std::function<Lengths()> true_shape;
   if (std::ranges::any_of(padded_dims, &PaddedDim::is_padded)) {
     true_shape = [sizes, instruction] { return sizes->shape_of(instruction); };
   }
-  return std::make_shared<DeviceArray>(client_, std::move(buffer),
+  return std::make_unique<DeviceArray>(client_, std::move(buffer),
                                        program_->instructions[instruction].dtype,
                                        capacities_of(padded_dims), std::move(true_shape));
 }
@@ -91,11 +92,11 @@ Plan::Result Plan::run(const Arguments& arguments) {
   std::vector<int64_t> kept;
   std::vector<const Module::Input*> given;
   for (const Module::Input& input : module_.inputs) {
-    ResidentBuffer& buffer = buffer_of(input, arguments);
-    buffers.push_back(place(input, buffer, *sizes));
+    const BufferRef& buffer = buffer_of(input, arguments);
+    buffers.push_back(place(input, resident(buffer), *sizes));
     if (input.result < 0) continue;
     // A lack of memory nearly always shows in the first run, so that one risks no weights.
-    if (has_run_ && buffer.device.use_count() == 1) {
+    if (has_run_ && buffer.is_sole_owner()) {
       given.push_back(&input);
     } else {
       kept.push_back(count_of(buffers) - 1);
@@ -108,7 +109,7 @@ Plan::Result Plan::run(const Arguments& arguments) {
   for (const BufferHandle& buffer : buffers) handles.push_back(buffer.get());
   std::vector<BufferHandle> results =
       client_->execute(executable_, handles, kept, module_.result_count);
-  for (const Module::Input* input : given) buffer_of(*input, arguments).device.reset();
+  for (const Module::Input* input : given) resident(buffer_of(*input, arguments)).device.reset();
   if (!has_run_) client_->wait_for_latest();
   has_run_ = true;
 
@@ -120,7 +121,7 @@ Plan::Result Plan::run(const Arguments& arguments) {
     if (is_probe_ || std::ranges::any_of(module_.reports, is_bad_now)) {
       for (const Module::Input* input : given) {
         const Lengths shape = sizes->shape_of(input->instruction);
-        buffer_of(*input, arguments).device = std::make_shared<DeviceArray>(
+        resident(buffer_of(*input, arguments)).device = std::make_unique<DeviceArray>(
             client_, results[input->result], program_->instructions[input->instruction].dtype,
             input->shape, [shape] { return shape; });
       }
@@ -128,8 +129,7 @@ Plan::Result Plan::run(const Arguments& arguments) {
     }
   }
   for (size_t i = 0; i < program_->outputs.size(); ++i) {
-    result.outputs.push_back(
-        std::make_shared<ResidentBuffer>(wrap(std::move(results[i]), program_->outputs[i], sizes)));
+    result.outputs.push_back(make_buffer(wrap(std::move(results[i]), program_->outputs[i], sizes)));
   }
   return result;
 }

@@ -27,7 +27,7 @@ class Plan {
 
   struct Result {
     /// None after a bad report, and then the inputs still have their values.
-    std::vector<std::shared_ptr<Buffer>> outputs;
+    std::vector<BufferRef> outputs;
     /// Empty unless a report could have been bad. Only then has the execution been waited for.
     std::vector<int64_t> status;
   };
@@ -36,10 +36,10 @@ class Plan {
   Result run(const Arguments& arguments);
 
  private:
-  ResidentBuffer& buffer_of(const Module::Input& input, const Arguments& arguments) const;
+  const BufferRef& buffer_of(const Module::Input& input, const Arguments& arguments) const;
   BufferHandle place(const Module::Input& input, ResidentBuffer& buffer, TrueSizes& sizes);
   void append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers);
-  std::shared_ptr<DeviceCopy> wrap(BufferHandle buffer, int instruction,
+  std::unique_ptr<DeviceCopy> wrap(BufferHandle buffer, int instruction,
                                    const std::shared_ptr<TrueSizes>& sizes) const;
 
   std::shared_ptr<Client> client_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
 #include "bellows/ir/random.h"
@@ -10,22 +11,19 @@
 namespace bellows::pjrt {
 namespace {
 
-constexpr int kBias = kScale + 1;
-
 // Dimensions of the operands, and of the scores.
 enum OperandDim : uint8_t { kBatch, kPosition, kHead, kDepth };
 enum ScoreDim : uint8_t { kScoreBatch, kScoreHead, kScoreQuery, kScoreKey };
 
-bool has(const OpContext& op, AttentionFlag flag) { return (op.attr(0) & flag) != 0; }
-int dropout_operand(const OpContext& op) { return kBias + (has(op, kHasBias) ? 1 : 0); }
-int offsets_operand(const OpContext& op) {
-  return dropout_operand(op) + (has(op, kHasDropout) ? 2 : 0);
+const Padded& offsets_of(const OpContext& op, AttentionOperand side) {
+  const auto attrs = op.attrs<AttentionAttrs>();
+  return op.operand(side == kKey ? attrs.key_offsets_operand() : attrs.query_offsets_operand());
 }
 
 // The sequence that holds each of these positions among the queries or the keys, or -1.
 Tensor sequence_of(const OpContext& op, AttentionOperand side, const Tensor& positions) {
   Function& function = op.function;
-  const Padded& offsets = op.operand(offsets_operand(op) + (side == kKey ? 1 : 0));
+  const Padded& offsets = offsets_of(op, side);
   const Tensor starts =
       op.sizes.mask(offsets.tensor, offsets.padded_dims, function.integer(kUnbounded));
   const int rank = positions.rank();
@@ -39,8 +37,7 @@ Tensor sequence_of(const OpContext& op, AttentionOperand side, const Tensor& pos
   return select(is_inside, next, function.integer(0)) - function.integer(1);
 }
 
-// The keys that each query of a jagged attention sees, as [blocks, queries]: from `begin` up to
-// `end`.
+// The keys that each query of a jagged attention sees, as [blocks, queries]: `begin` to `end`.
 struct KeyRanges {
   Tensor begin;
   Tensor end;
@@ -52,8 +49,8 @@ struct KeyRanges {
 
 KeyRanges find_key_ranges(const OpContext& op) {
   Function& function = op.function;
-  const Tensor& query_offsets = op.tensor(offsets_operand(op));
-  const Tensor& key_offsets = op.tensor(offsets_operand(op) + 1);
+  const Tensor& query_offsets = offsets_of(op, kQuery).tensor;
+  const Tensor& key_offsets = offsets_of(op, kKey).tensor;
   const PaddedDim queries = op.operand(kQuery).padded_dims[kPosition];
   const int64_t block =
       has_key_window(op.instruction) ? kQueryBlock : std::max<int64_t>(queries.capacity, 1);
@@ -66,7 +63,7 @@ KeyRanges find_key_ranges(const OpContext& op) {
 
   const Tensor begin = gather(key_offsets, {0}, {sequence});
   Tensor end = gather(key_offsets, {0}, {sequence + one});
-  if (has(op, kCausal)) {
+  if (op.attrs<AttentionAttrs>().is_causal) {
     end = minimum(end, begin + (positions - gather(query_offsets, {0}, {sequence})) + one);
   }
   const Tensor keys = op.sizes.length(op.operand(kKey).padded_dims[kPosition]);
@@ -92,14 +89,14 @@ Tensor draw_uniform(const Tensor& seed, const Tensor& positions) {
 class AttentionWriter {
  public:
   AttentionWriter(const OpContext& op, int64_t key_window)
-      : op_(op), function_(op.function), zero_(op.zero()) {
+      : op_(op), attrs_(op.attrs<AttentionAttrs>()), function_(op.function), zero_(op.zero()) {
     const PaddedShape& query = op.operand(kQuery).padded_dims;
     const PaddedShape& key = op.operand(kKey).padded_dims;
     query_dims_ = query;
     key_dims_ = {query[kBatch], key[kPosition], query[kHead], query[kDepth]};
     value_dims_ = key_dims_;
     value_dims_[kDepth] = op.operand(kValue).padded_dims[kDepth];
-    if (has(op, kHasOffsets)) {
+    if (attrs_.has_offsets) {
       lay_out_blocks(key_window);
     } else {
       lay_out_batch();
@@ -111,15 +108,17 @@ class AttentionWriter {
   }
 
   Tensor result() {
+    result_shape_ = op_.shape;
     const Tensor finite_part = join_queries(over_keys(dropped(weights_), value_));
     if (!windows_) return finite_part;
     return finite_part + own_specials(kValue, value_dims_, kKey);
   }
 
   Tensor gradient(int operand) {
+    result_shape_ = op_.tensor(operand).shape;
     PaddedShape padded_dims = query_dims_;
     padded_dims[kDepth] = value_dims_[kDepth];
-    const int last = count_of(op_.operands) - 1;
+    const int last = attrs_.result_gradient_operand();
     const Tensor incoming = by_query(last, padded_dims);
     if (operand == kValue) {
       const Tensor finite_part = join_keys(over_queries(dropped(weights_), incoming));
@@ -129,7 +128,7 @@ class AttentionWriter {
     const Tensor of_weights = within_sequences(dropped(over_depth(incoming, value_)));
     const Tensor mean = along_keys(weights_ * of_weights, Combiner::Sum);
     const Tensor of_scores = within_sequences(weights_ * (of_weights - mean));
-    if (operand == kBias) return resize(of_scores, op_.shape);
+
     const Tensor& scale = op_.tensor(kScale);
     const Tensor finite_part = operand == kQuery
                                    ? join_queries(over_keys(of_scores, key_) * scale)
@@ -147,7 +146,7 @@ class AttentionWriter {
     key_positions_ = function_.iota(shape_, kScoreKey);
     is_visible_ = op_.sizes.within(query_dims_[kPosition], shape_, kScoreQuery);
     is_visible_ = both(is_visible_, op_.sizes.within(key_dims_[kPosition], shape_, kScoreKey));
-    if (has(op_, kCausal)) is_visible_ = both(is_visible_, key_positions_ <= query_positions_);
+    if (attrs_.is_causal) is_visible_ = both(is_visible_, key_positions_ <= query_positions_);
   }
 
   void lay_out_blocks(int64_t key_window) {
@@ -217,21 +216,21 @@ class AttentionWriter {
     const Tensor x = without_batch(op_.zero_padded(operand, padded_dims));
     const Tensor sources = sequence_of(op_, side, function_.iota({x.shape[0]}));
     const Tensor targets =
-        sequence_of(op_, side == kKey ? kQuery : kKey, function_.iota({op_.shape[kPosition]}));
-    const Lengths table{op_.tensor(offsets_operand(op_)).shape[0], x.shape[1], x.shape[2]};
+        sequence_of(op_, side == kKey ? kQuery : kKey, function_.iota({result_shape_[kPosition]}));
+    const Lengths table{offsets_of(op_, kQuery).tensor.shape[0], x.shape[1], x.shape[2]};
     const Tensor sums = scatter(broadcast(zero_, table), select(is_finite(x), zero_, x), {0},
                                 {sources}, Combiner::Sum);
     const Tensor own = gather(sums, {0}, {targets});
     const Tensor is_inside = broadcast(function_.integer(0) <= targets, own.shape, {0});
     const Lengths batched{1, own.shape[0], own.shape[1], own.shape[2]};
-    return resize(reshape(select(is_inside, own, zero_), batched), op_.shape);
+    return resize(reshape(select(is_inside, own, zero_), batched), result_shape_);
   }
 
   Tensor join_queries(Tensor x) const {
     if (windows_) {
       x = reshape(x, {1, x.shape[kBatch] * x.shape[kPosition], x.shape[kHead], x.shape[kDepth]});
     }
-    return resize(x, op_.shape);
+    return resize(x, result_shape_);
   }
 
   // Windows overlap, so a key's gradient is a sum over them.
@@ -242,7 +241,7 @@ class AttentionWriter {
       x = scatter(broadcast(zero_, rows), x, {0}, {targets}, Combiner::Sum);
       x = reshape(x, {1, rows[0], rows[1], rows[2]});
     }
-    return resize(x, op_.shape);
+    return resize(x, result_shape_);
   }
 
   static Tensor heads_first(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
@@ -268,7 +267,7 @@ class AttentionWriter {
 
   Tensor scores() const {
     Tensor scores = over_depth(query_, key_) * op_.tensor(kScale);
-    if (has(op_, kHasBias)) scores = scores + resize(op_.tensor(kBias), shape_);
+    if (attrs_.has_bias) scores = scores + resize(op_.tensor(AttentionAttrs::kBiasOperand), shape_);
     return is_visible_ ? select(is_visible_, scores, lowest()) : scores;
   }
 
@@ -285,19 +284,23 @@ class AttentionWriter {
   }
 
   Tensor dropped(const Tensor& x) const {
-    if (!has(op_, kHasDropout)) return x;
-    const Tensor& rate = op_.tensor(dropout_operand(op_));
+    if (!attrs_.has_dropout) return x;
+    const Tensor& rate = op_.tensor(attrs_.dropout_rate_operand());
     const PaddedShape padded_dims = score_dims();
     Tensor position = windows_ ? function_.integer(0) : function_.iota(shape_, kScoreBatch);
     const Tensor inner[] = {function_.iota(shape_, kScoreHead), query_positions_, key_positions_};
     for (int dim = kScoreHead; dim <= kScoreKey; ++dim) {
       position = position * op_.sizes.length(padded_dims[dim]) + inner[dim - 1];
     }
-    const Tensor is_kept = rate <= draw_uniform(op_.tensor(dropout_operand(op_) + 1), position);
+    const Tensor is_kept =
+        rate <= draw_uniform(op_.tensor(attrs_.dropout_seed_operand()), position);
     return select(is_kept, x / (function_.number(1, DType::F32) - rate), zero_);
   }
 
   const OpContext& op_;
+  AttentionAttrs attrs_;
+  // Of the result that is being written.
+  Lengths result_shape_;
   Function& function_;
   Tensor zero_;
   PaddedShape query_dims_;
@@ -324,8 +327,19 @@ class AttentionWriter {
 }  // namespace
 
 Tensor emit_attention(const OpContext& op, int64_t key_window) {
-  AttentionWriter writer(op, key_window);
-  return op.instruction.prim == Prim::Attention ? writer.result() : writer.gradient(op.attr(1));
+  return AttentionWriter(op, key_window).result();
+}
+
+// XLA drops the gradients that are not used. An empty one is left null.
+SmallVector<Tensor> emit_attention_gradients(const OpContext& op, int64_t key_window) {
+  std::optional<AttentionWriter> writer;
+  SmallVector<Tensor> gradients;
+  for (const int operand : {kQuery, kKey, kValue}) {
+    const bool is_empty = op.tensor(operand).is_empty();
+    if (!is_empty && !writer) writer.emplace(op, key_window);
+    gradients.push_back(is_empty ? Tensor() : writer->gradient(operand));
+  }
+  return gradients;
 }
 
 Tensor emit_key_span(const OpContext& op) {

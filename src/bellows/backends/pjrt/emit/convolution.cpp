@@ -8,11 +8,12 @@ namespace bellows::pjrt {
 namespace {
 
 struct Geometry {
-  explicit Geometry(const OpContext& op) : spatial(op.instruction.rank() - 2), groups(op.attr(0)) {
-    const ArrayRef<int> attrs = op.instruction.attrs;
-    strides.assign(attrs.begin() + 1, attrs.begin() + 1 + spatial);
-    padding.assign(attrs.begin() + 1 + spatial, attrs.end() - spatial);
-    dilations.assign(attrs.end() - spatial, attrs.end());
+  explicit Geometry(const OpContext& op) : spatial(op.instruction.rank() - 2) {
+    const auto attrs = op.attrs<ConvolutionAttrs>();
+    groups = attrs.groups;
+    strides.assign(attrs.strides.begin(), attrs.strides.end());
+    padding.assign(attrs.padding.begin(), attrs.padding.end());
+    dilations.assign(attrs.dilations.begin(), attrs.dilations.end());
   }
 
   int spatial;
@@ -29,8 +30,7 @@ struct Window {
   Lengths dilations;
 };
 
-// The names that XLA gives to the first and last dimensions of the input, the window and the
-// result.
+// XLA's names for the first and last dimensions of the input, the window and the result.
 struct Labels {
   std::string_view input;
   std::string_view window;

@@ -53,13 +53,28 @@ void append_starts(SmallVector<Tensor>& operands, int rank, int dim, const Tenso
   for (int i = 0; i < rank; ++i) operands.push_back(i == dim ? start : start.function->integer(0));
 }
 
+std::string_view operation_of(Combiner combiner) {
+  switch (combiner) {
+    case Combiner::Replace:
+      return "";
+    case Combiner::Sum:
+      return "add";
+    case Combiner::Product:
+      return "multiply";
+    case Combiner::Max:
+      return "maximum";
+    case Combiner::Min:
+      return "minimum";
+  }
+  std::abort();
+}
+
 std::string combiner_region(Combiner combiner, DType dtype) {
-  constexpr std::string_view kOperations[] = {"", "add", "multiply", "maximum", "minimum"};
   const std::string type = tensor_type(dtype);
   const std::string header = text("({ ^bb0(%old: ", type, ", %new: ", type, "): ");
   if (combiner == Combiner::Replace) return text(header, "stablehlo.return %new : ", type, " }) ");
-  return text(header, "%both = stablehlo.", kOperations[static_cast<int>(combiner)],
-              " %old, %new : ", type, " stablehlo.return %both : ", type, " }) ");
+  return text(header, "%both = stablehlo.", operation_of(combiner), " %old, %new : ", type,
+              " stablehlo.return %both : ", type, " }) ");
 }
 
 // Index vectors, along a new last dimension.

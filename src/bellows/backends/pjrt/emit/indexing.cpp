@@ -72,7 +72,7 @@ Tensor is_last_write(const Addressing& addressing, const Tensor& base) {
 }  // namespace
 
 Tensor emit_gather(const OpContext& op) {
-  const Dims& follows = op.instruction.attrs;
+  const ArrayRef<int> follows = op.attrs<GatherAttrs>().follows;
   const auto indices = ArrayRef<const Padded*>(op.operands).drop_front();
   const Addressing addressing = address(op, follows, indices, op.shape, Repeats::Drop);
   Lengths source_shape = op.tensor(0).shape;
@@ -88,9 +88,7 @@ Tensor emit_gather(const OpContext& op) {
 
 Tensor emit_scatter(const OpContext& op) {
   const int rank = op.instruction.rank();
-  const auto follows = ArrayRef<int>(op.instruction.attrs).take_front(rank);
-  const auto combiner = static_cast<Combiner>(op.attr(rank));
-  const bool is_unique = op.attr(rank + 1) != 0;
+  const auto [follows, combiner, is_unique] = op.attrs<ScatterAttrs>();
   const PaddedShape& padded_dims = op.operand(1).padded_dims;
   if (op.tensor(1).is_empty()) return op.tensor(0);
 

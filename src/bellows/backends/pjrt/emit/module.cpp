@@ -76,7 +76,7 @@ class ModuleWriter {
       if (instruction.prim != Prim::Parameter || options_.parameters) continue;
       auto& table =
           instruction.dtype == DType::F32 ? module_.float_parameters : module_.integer_parameters;
-      table.push_back(static_cast<int>(instruction.bits));
+      table.push_back(instruction.argument);
     }
     std::ranges::sort(module_.integer_parameters);
     std::ranges::sort(module_.float_parameters);
@@ -86,9 +86,8 @@ class ModuleWriter {
     floats_ = {&function_, "%floats", DType::F32, {count_of(module_.float_parameters)}};
   }
 
-  static int position_in(const std::vector<int>& table, Bits entry) {
-    return static_cast<int>(std::ranges::lower_bound(table, static_cast<int>(entry)) -
-                            table.begin());
+  static int position_in(const std::vector<int>& table, int entry) {
+    return static_cast<int>(std::ranges::lower_bound(table, entry) - table.begin());
   }
 
   Tensor leaf(const SizeTerm& term) {
@@ -97,7 +96,7 @@ class ModuleWriter {
   }
 
   Tensor parameter(const Instruction& instruction) {
-    const Bits index = instruction.bits;
+    const int index = instruction.argument;
     if (options_.parameters)
       return function_.constant((*options_.parameters)[index], instruction.dtype);
     if (instruction.dtype == DType::F32) {
@@ -153,9 +152,9 @@ class ModuleWriter {
       case Prim::Iota:
         return function_.iota(op.shape);
       case Prim::Broadcast:
-        return broadcast(op.tensor(0), op.shape, instruction.attrs);
+        return broadcast(op.tensor(0), op.shape, op.attrs<BroadcastAttrs>().dims);
       case Prim::Permute:
-        return transpose(op.tensor(0), instruction.attrs);
+        return transpose(op.tensor(0), op.attrs<PermuteAttrs>().order);
       case Prim::Reshape:
         return emit_reshape(op);
       case Prim::Slice:
@@ -175,7 +174,8 @@ class ModuleWriter {
       case Prim::Reduce:
         return emit_reduce(op);
       case Prim::Scan:
-        return scan(op.tensor(0), static_cast<Combiner>(op.attr(0)), op.attr(1));
+        return scan(op.tensor(0), op.attrs<ReduceAttrs>().combiner,
+                    op.attrs<ReduceAttrs>().dims[0]);
       case Prim::NonZero:
         return emit_nonzero(op);
       case Prim::ArgSort:
@@ -189,15 +189,22 @@ class ModuleWriter {
       case Prim::ConvolutionWeightGradient:
         return emit_convolution_weight_gradient(op);
       case Prim::Attention:
+        return emit_attention(op, key_window_of(instruction));
       case Prim::AttentionGradient:
-        return emit_attention(
-            op, has_key_window(instruction) ? padding_.capacities.measures[next_measure_].high : 0);
+        several_results_[id] = emit_attention_gradients(op, key_window_of(instruction));
+        return op.zero();
+      case Prim::Result:
+        return several_results_.at(instruction.operands[0])[op.attrs<ResultAttrs>().index];
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
         return emit_recurrence(op);
       default:
         fail(ErrorKind::Internal, "no StableHLO for ", info(instruction.prim).name);
     }
+  }
+
+  int64_t key_window_of(const Instruction& attention) const {
+    return has_key_window(attention) ? padding_.capacities.measures[next_measure_].high : 0;
   }
 
   void add_to_status(const Tensor& scalar) {
@@ -277,6 +284,7 @@ class ModuleWriter {
   Tensor integers_;
   Tensor floats_;
   std::vector<Padded> values_;
+  std::map<int, SmallVector<Tensor>> several_results_;
   std::vector<Tensor> status_;
   std::unordered_set<std::string> checked_;
   Tensor all_good_;

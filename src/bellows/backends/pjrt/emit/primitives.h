@@ -25,7 +25,10 @@ struct OpContext {
 
   const Padded& operand(int index) const { return *operands[index]; }
   const Tensor& tensor(int index) const { return operands[index]->tensor; }
-  int attr(int index) const { return instruction.attrs[index]; }
+  template <typename Fields>
+  Fields attrs() const {
+    return instruction.attrs.as<Fields>();
+  }
   Tensor zero() const { return function.integer(0, instruction.dtype); }
 
   /// An operand in the capacities of `wanted`, with zeros in all padding.
@@ -58,8 +61,10 @@ Tensor emit_convolution_weight_gradient(const OpContext& op);
 /// A recurrence or its gradient.
 Tensor emit_recurrence(const OpContext& op);
 
-/// Attention or its gradient. `key_window` is the capacity of its measure, where it has one.
+/// `key_window` is the capacity of the attention's measure, where it has one.
 Tensor emit_attention(const OpContext& op, int64_t key_window);
+/// Each is in the capacities of the operand that it belongs to.
+SmallVector<Tensor> emit_attention_gradients(const OpContext& op, int64_t key_window);
 /// The measure of a jagged attention: the most keys that a block of queries spans.
 Tensor emit_key_span(const OpContext& op);
 

@@ -26,7 +26,7 @@ class RecurrenceWriter {
  public:
   explicit RecurrenceWriter(const OpContext& op)
       : op_(op),
-        mode_(static_cast<RnnMode>(op.attr(0))),
+        mode_(op.attrs<RecurrenceAttrs>().mode),
         blocks_(blocks_of(mode_)),
         batch_(op.shape[1]),
         width_(op.shape[3]),

@@ -23,8 +23,7 @@ Tensor sort_keys(const Tensor& x) {
 }  // namespace
 
 Tensor emit_reduce(const OpContext& op) {
-  const auto combiner = static_cast<Combiner>(op.attr(0));
-  const auto dims = ArrayRef<int>(op.instruction.attrs).drop_front();
+  const auto [combiner, dims] = op.attrs<ReduceAttrs>();
   const Padded& x = op.operand(0);
   const Tensor identity = identity_of(op.function, combiner, x.tensor.dtype);
   return reduce(op.sizes.mask(x.tensor, x.padded_dims, dims, identity), combiner, dims);
@@ -58,7 +57,7 @@ Tensor emit_nonzero(const OpContext& op) {
 Tensor emit_arg_sort(const OpContext& op) {
   const Padded& x = op.operand(0);
   Tensor keys = sort_keys(x.tensor);
-  if (op.attr(0) != 0) keys = unary("not", keys);
+  if (op.attrs<ArgSortAttrs>().is_descending) keys = unary("not", keys);
   // Where the padding ties with a true element, stability still puts it last.
   const Tensor greatest = op.function.constant(highest_bits(keys.dtype), keys.dtype);
   keys = op.sizes.mask(keys, x.padded_dims, {keys.rank() - 1}, greatest);

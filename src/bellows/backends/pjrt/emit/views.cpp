@@ -53,11 +53,11 @@ Tensor emit_reshape(const OpContext& op) {
   Lengths merged;
   ArrayRef<PaddedDim> from = op.operand(0).padded_dims;
   ArrayRef<PaddedDim> to = op.padded_dims;
-  for (int i = 0; i < count_of(op.instruction.attrs); i += 2) {
-    groups.push_back({from.take_front(op.attr(i)), to.take_front(op.attr(i + 1))});
+  for (const auto [operand_dims, result_dims] : op.attrs<ReshapeAttrs>().groups) {
+    groups.push_back({from.take_front(operand_dims), to.take_front(result_dims)});
     merged.push_back(element_count(capacities_of(groups.back().from)));
-    from = from.drop_front(op.attr(i));
-    to = to.drop_front(op.attr(i + 1));
+    from = from.drop_front(operand_dims);
+    to = to.drop_front(result_dims);
   }
   const auto keeps_place = [](const Group& group) {
     return element_count(capacities_of(group.from)) == element_count(capacities_of(group.to)) &&
@@ -82,8 +82,7 @@ Tensor emit_reshape(const OpContext& op) {
 }
 
 Tensor emit_slice(const OpContext& op) {
-  const int dim = op.attr(0);
-  const int64_t stride = op.attr(1);
+  const auto [dim, stride] = op.attrs<SliceAttrs>();
   const int64_t length = op.shape[dim];
   const int64_t span = (length - 1) * stride + 1;
   const Tensor& x = op.tensor(0);
@@ -101,7 +100,7 @@ Tensor emit_slice(const OpContext& op) {
 }
 
 Tensor emit_reverse(const OpContext& op) {
-  const int dim = op.attr(0);
+  const int dim = op.attrs<DimAttrs>().dim;
   const PaddedDim padded_dim = op.padded_dims[dim];
   if (!padded_dim.is_padded()) return reverse(op.tensor(0), {dim});
   const Tensor length = op.sizes.length(padded_dim);
@@ -110,7 +109,7 @@ Tensor emit_reverse(const OpContext& op) {
 }
 
 Tensor emit_concat(const OpContext& op) {
-  const int dim = op.attr(0);
+  const int dim = op.attrs<DimAttrs>().dim;
   SmallVector<Tensor> parts;
   PaddedShape padded_dims;
   for (const Padded* part : op.operands) {
@@ -137,17 +136,18 @@ Tensor emit_concat(const OpContext& op) {
 }
 
 Tensor emit_update_slice(const OpContext& op) {
-  const int dim = op.attr(0);
+  const auto attrs = op.attrs<SliceAttrs>();
+  const int dim = attrs.dim;
   const PaddedDim padded_dim = op.operand(1).padded_dims[dim];
   const Tensor& base = op.tensor(0);
   if (padded_dim.capacity == 0) return base;
   const Tensor update = resize(op.tensor(1), shape_with(op, dim, padded_dim.capacity));
   const Tensor start = op.sizes.value(op.instruction.sizes[0]);
-  if (op.attr(1) == 1 && !padded_dim.is_padded() && padded_dim.capacity <= op.shape[dim]) {
+  if (attrs.stride == 1 && !padded_dim.is_padded() && padded_dim.capacity <= op.shape[dim]) {
     return dynamic_update(base, update, dim, start);
   }
   const Tensor zero = op.function.integer(0);
-  const Tensor stride = op.function.integer(op.attr(1));
+  const Tensor stride = op.function.integer(attrs.stride);
   const Tensor offsets = op.function.iota({op.shape[dim]}) - start;
   const Tensor positions = offsets / stride;
   Tensor is_written = zero <= offsets;

@@ -7,8 +7,7 @@
 namespace bellows::pjrt {
 namespace {
 
-// In the units of `Padding::work`. A program this small takes about a millisecond, whatever it
-// wastes.
+// In the units of `Padding::work`. A program this small takes a millisecond, whatever it wastes.
 constexpr double kCheapWork = 1 << 22;
 // Each instruction takes the compiler roughly a tenth as long as this much work takes the device.
 constexpr double kWorkPerReview = 3e7;

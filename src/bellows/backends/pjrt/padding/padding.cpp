@@ -1,6 +1,7 @@
 #include "bellows/backends/pjrt/padding/padding.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace bellows::pjrt {
 namespace {
@@ -134,6 +135,11 @@ class Padder {
   }
 
   PaddedShape padded_shape_of(const Instruction& instruction) const {
+    if (instruction.prim == Prim::Result) {
+      const Instruction& all = program_.instructions[instruction.operands[0]];
+      return operand(
+          all, operand_shaped_like_result(all.prim, instruction.attrs.as<ResultAttrs>().index));
+    }
     const auto sources = sources_of(program_, instruction);
     PaddedShape padded_dims;
     for (int dim = 0; dim < instruction.rank(); ++dim) {
@@ -158,14 +164,13 @@ class Padder {
   int64_t limit_of(const Instruction& instruction) const {
     switch (instruction.prim) {
       case Prim::Slice: {
-        const int64_t stride = instruction.attrs[1];
-        return saturate(
-            (Wide{operand(instruction, 0)[instruction.attrs[0]].capacity} + stride - 1) / stride);
+        const auto [dim, stride] = instruction.attrs.as<SliceAttrs>();
+        return saturate((Wide{operand(instruction, 0)[dim].capacity} + stride - 1) / stride);
       }
       case Prim::Concat: {
         Wide total = 0;
         for (const int id : instruction.operands) {
-          total += result_.padded_dims[id][instruction.attrs[0]].capacity;
+          total += result_.padded_dims[id][instruction.attrs.as<DimAttrs>().dim].capacity;
         }
         return saturate(total);
       }
@@ -180,17 +185,19 @@ class Padder {
   }
 
   void limit_reshape(const Instruction& instruction, PaddedShape& padded_dims) const {
-    const Dims& attrs = instruction.attrs;
-    for (int i = 0, from = 0, to = 0; i < count_of(attrs);
-         from += attrs[i], to += attrs[i + 1], i += 2) {
-      const auto group = ArrayRef<PaddedDim>(padded_dims).slice(to, attrs[i + 1]);
+    int next_from = 0;
+    int next_to = 0;
+    for (const auto [operand_dims, result_dims] : instruction.attrs.as<ReshapeAttrs>().groups) {
+      const int from = std::exchange(next_from, next_from + operand_dims);
+      const int to = std::exchange(next_to, next_to + result_dims);
+      const auto group = ArrayRef<PaddedDim>(padded_dims).slice(to, result_dims);
       if (std::ranges::count_if(group, &PaddedDim::is_padded) != 1) continue;
       PaddedDim& padded =
           padded_dims[to + (std::ranges::find_if(group, &PaddedDim::is_padded) - group.begin())];
       const int64_t others = joint_capacity(group) / padded.capacity;
       if (others == 0 || joint_capacity(group) == kUnbounded) continue;
       const int64_t held =
-          joint_capacity(ArrayRef<PaddedDim>(operand(instruction, 0)).slice(from, attrs[i]));
+          joint_capacity(ArrayRef<PaddedDim>(operand(instruction, 0)).slice(from, operand_dims));
       padded.capacity = std::clamp<int64_t>(held / others, 1, padded.capacity);
     }
   }
@@ -215,7 +222,7 @@ class Padder {
         return products(operand(instruction, 0), filter(padded_dims));
       case Prim::Attention:
       case Prim::AttentionGradient:
-        return attention_work(id);
+        return info(instruction.prim).results * attention_work(id);
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
         return products(padded_dims, padded_dims.back());

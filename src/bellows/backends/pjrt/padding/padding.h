@@ -36,8 +36,7 @@ PaddedDim tighter(PaddedDim a, PaddedDim b);
 /// Static shapes for a whole program.
 struct Padding {
   Capacities capacities;
-  /// For each size term: whether the capacities leave it one value, and the values that it can
-  /// take.
+  /// For each size term: whether the capacities leave it one value, and its possible values.
   std::vector<bool> is_fixed;
   std::vector<Range> ranges;
   std::vector<PaddedShape> padded_dims;  ///< For each instruction.

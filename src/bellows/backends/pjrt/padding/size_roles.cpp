@@ -11,7 +11,7 @@ bool is_count(const Program& program, int id) {
   const bool keeps_sign = is_view(instruction.prim) ||
                           (instruction.prim == Prim::Cast && instruction.dtype == DType::I64) ||
                           (instruction.prim == Prim::Reduce && instruction.dtype == DType::I64 &&
-                           static_cast<Combiner>(instruction.attrs[0]) == Combiner::Sum);
+                           instruction.attrs.as<ReduceAttrs>().combiner == Combiner::Sum);
   return keeps_sign && is_count(program, instruction.operands[0]);
 }
 
@@ -33,7 +33,7 @@ Dims exact_terms(const Program& program, int id) {
   const int last = instruction.rank() - 1;
   Dims terms;
   for (int dim = 1; dim < last; ++dim) terms.push_back(origin_of(program, weight, dim));
-  if (instruction.attrs[0] == 1) return terms;
+  if (instruction.attrs.as<ConvolutionAttrs>().groups == 1) return terms;
   terms.push_back(origin_of(program, weight, 0));
   for (const int value : {id, instruction.operands[0], instruction.operands[1]}) {
     terms.push_back(origin_of(program, value, last));
@@ -50,19 +50,22 @@ SmallVector<DimSource, 6> sources_of(const Program& program, const Instruction& 
 }
 
 bool has_key_window(const Instruction& instruction) {
-  return (instruction.prim == Prim::Attention || instruction.prim == Prim::AttentionGradient) &&
-         (instruction.attrs[0] & (kHasOffsets | kHasBias)) == kHasOffsets;
+  if (instruction.prim != Prim::Attention && instruction.prim != Prim::AttentionGradient)
+    return false;
+  const auto attrs = instruction.attrs.as<AttentionAttrs>();
+  return attrs.has_offsets && !attrs.has_bias;
 }
 
 SizeRoles find_size_roles(const Program& program, int slot_count) {
   SizeRoles roles{.slots = std::vector<Role>(slot_count, Role::Scalar)};
   std::vector<Role> terms(program.sizes.size(), Role::Scalar);
-  const auto raise = [](Role& role, Role needed) { role = std::max(role, needed); };
+  const auto raise = [](Role& role, Role needed) {
+    if (role == Role::Scalar || needed == Role::Exact) role = needed;
+  };
   for (int id = 0; id < count_of(program.instructions); ++id) {
     const Instruction& instruction = program.instructions[id];
     for (const int term : instruction.shape) raise(terms[term], Role::Length);
-    if (instruction.prim >= Prim::Convolution &&
-        instruction.prim <= Prim::ConvolutionWeightGradient) {
+    if (is_convolution(instruction.prim)) {
       for (const int term : exact_terms(program, id)) terms[term] = Role::Exact;
     }
     if (has_key_window(instruction)) roles.measures.push_back({id, -1, Role::Length, false});

@@ -7,7 +7,7 @@
 
 namespace bellows::pjrt {
 
-/// What a compiled module needs to know of a number, from least to most.
+/// What a compiled module needs to know of a number.
 enum class Role : uint8_t {
   Scalar,  ///< Nothing: no shape depends on it.
   Length,  ///< A range.
@@ -16,8 +16,7 @@ enum class Role : uint8_t {
 
 /// A number that only an execution finds, and that shapes depend on.
 struct Measure {
-  /// A Symbol's definition, or a jagged attention, which measures how many keys a block of queries
-  /// spans.
+  /// A Symbol's definition, or a jagged attention, which counts the keys of a block of queries.
   int instruction;
   int term;  ///< The Symbol, or -1.
   Role role;
@@ -33,10 +32,9 @@ SizeRoles find_size_roles(const Program& program, int slot_count);
 
 SmallVector<DimSource, 6> sources_of(const Program& program, const Instruction& instruction);
 
-/// Whether an attention is jagged, and looks only at a window of the keys for each block of
-/// queries.
+/// Whether an attention is jagged, so that each block of queries sees only a window of the keys.
 bool has_key_window(const Instruction& instruction);
 
-inline bool is_operation(const SizeTerm& term) { return term.kind >= SizeTerm::Add; }
+inline bool is_operation(const SizeTerm& term) { return SizeTerm::is_operation(term.kind); }
 
 }  // namespace bellows::pjrt

@@ -43,7 +43,7 @@ std::vector<T> evaluate(Prim prim, int lanes, std::vector<T> x, std::vector<T> y
       text("math test ", static_cast<int>(prim), " ", lanes, " ", sizeof(T)),
       sizeof(T) == 4 ? llvm::Type::getFloatTy : llvm::Type::getDoubleTy, lanes,
       [prim](llvm::IRBuilderBase& builder, llvm::Value* first, llvm::Value* second) {
-        return emit_math(builder, prim, first, prim >= Prim::Pow ? second : nullptr);
+        return emit_math(builder, prim, first, info(prim).arity == 2 ? second : nullptr);
       })});
   const size_t size = x.size();
   const size_t step = std::max(lanes, 1);

@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "../../../support/process_support.h"
-#include "bellows/backends/cpu/jit/code_cache.h"
 #include "bellows/backends/cpu/jit/object_compiler.h"
 #include "bellows/backends/cpu/jit/object_loader.h"
 #include "bellows/support/error.h"
@@ -48,7 +47,7 @@ std::string error_of(const CodeRequest& request) {
   return "";
 }
 
-TEST(Jit, CompilesEachKeyOnce) {
+TEST(Compiling, CompilesEachKeyOnce) {
   const CodeRequest one = adding(1);
   const LoadedCode first = load_code({one, adding(2), one});
   EXPECT_EQ(first.compiled, 2);
@@ -62,7 +61,7 @@ TEST(Jit, CompilesEachKeyOnce) {
   EXPECT_TRUE(load_code({}).functions.empty());
 }
 
-TEST(Jit, CompilesOnSeveralThreads) {
+TEST(Compiling, CompilesOnSeveralThreads) {
   struct Pool : ThreadPool {
     int size() const override { return 4; }
     void run(int tasks, FunctionRef<void(int)> task) override {
@@ -72,39 +71,40 @@ TEST(Jit, CompilesOnSeveralThreads) {
   } pool;
   std::vector<CodeRequest> requests(24);
   for (int i = 0; i < 24; ++i) requests[i] = adding(i);
-  set_thread_pool(&pool);
+  const UsingThreads threads(&pool);
   const LoadedCode loaded = load_code(requests);
-  set_thread_pool(nullptr);
+
   for (int i = 0; i < 24; ++i) EXPECT_EQ(call(*loaded.functions[i], 0), i);
 }
 
-TEST(Jit, FindsOnDiskWhatAForkedChildCompiled) {
-  const TemporaryCache cache;
-  load_code({adding(0)});
+TEST(Compiling, FindsOnDiskWhatAForkedChildCompiled) {
+  const TemporaryFolder folder;
+  Jit jit({.cache_dir = folder.path()});
+  jit.load({adding(0)});
   const CodeRequest request = adding(5);
   EXPECT_TRUE(succeeded(start_child([&] {
-    const LoadedCode loaded = load_code({request});
+    const LoadedCode loaded = jit.load({request});
     return loaded.compiled == 1 && call(*loaded.functions[0], 1) == 6;
   })));
-  const LoadedCode loaded = load_code({request});
+  const LoadedCode loaded = jit.load({request});
   EXPECT_EQ(loaded.compiled, 0);
   EXPECT_EQ(call(*loaded.functions[0], 1), 6);
 }
 
-TEST(Jit, EarlierKernelsLeaveNoTraceInLaterOnes) {
-  const std::string first = compile_object(adding(1));
-  EXPECT_NE(compile_object(adding(2)), first);
-  EXPECT_EQ(compile_object(adding(1)), first);
+TEST(Compiling, EarlierKernelsLeaveNoTraceInLaterOnes) {
+  const std::string first = compile_object(adding(1), /*verifies=*/true);
+  EXPECT_NE(compile_object(adding(2), /*verifies=*/true), first);
+  EXPECT_EQ(compile_object(adding(1), /*verifies=*/true), first);
 }
 
-TEST(Jit, RoundsAProductBeforeAdding) {
+TEST(Compiling, RoundsAProductBeforeAdding) {
   const LoadedCode loaded = load_code({on_floats([](Builder& builder, auto* x, auto* y) {
     return builder.CreateFAdd(builder.CreateFMul(x, x), y);
   })});
   EXPECT_EQ(call(*loaded.functions[0], 1 + 0x1p-13f, -1 - 0x1p-12f), 0);
 }
 
-TEST(Jit, ConvertsNarrowFloatsOnAnyProcessor) {
+TEST(Compiling, ConvertsNarrowFloatsOnAnyProcessor) {
   const auto round_trip = [](TypeMaker wide, TypeMaker narrow, auto x) {
     const auto there_and_back = [=](Builder& builder, llvm::Value* value, llvm::Value*) {
       return builder.CreateFPExt(builder.CreateFPTrunc(value, narrow(builder.getContext())),
@@ -121,7 +121,7 @@ TEST(Jit, ConvertsNarrowFloatsOnAnyProcessor) {
   EXPECT_EQ(round_trip(Type::getDoubleTy, Type::getBFloatTy, 257 + 1e-9), 258);
 }
 
-TEST(Jit, ReportsFaultyKernelsAndWorksOn) {
+TEST(Compiling, ReportsFaultyKernelsAndWorksOn) {
   const CodeRequest calls_nothing = on_floats([](Builder& builder, llvm::Value* x, auto*) {
     return builder.CreateCall(builder.GetInsertBlock()->getModule()->getOrInsertFunction(
         "no_such_function", x->getType()));
@@ -129,35 +129,23 @@ TEST(Jit, ReportsFaultyKernelsAndWorksOn) {
   EXPECT_NE(error_of(calls_nothing).find("no_such_function"), std::string::npos);
   EXPECT_NE(error_of({new_key(), [](auto&, auto&) {}}).find("no function"), std::string::npos);
 
-  const bool check = std::exchange(options().check, true);
   const CodeRequest unfinished = on_floats([](Builder& builder, llvm::Value* x, auto*) {
     llvm::BasicBlock::Create(builder.getContext(), "", builder.GetInsertBlock()->getParent());
     return x;
   });
   EXPECT_NE(error_of(unfinished).find("not valid LLVM IR"), std::string::npos);
-  options().check = check;
+
   EXPECT_EQ(call(*load_code({adding(1)}).functions[0], 1), 2);
 }
 
-TEST(Jit, UnmapsCodeWithItsLastReference) {
-  std::shared_ptr<const MachineCode> code = load_object(compile_object(adding(1)));
+TEST(Compiling, UnmapsCodeWithItsLastReference) {
+  std::shared_ptr<const MachineCode> code =
+      load_object(compile_object(adding(1), /*verifies=*/true));
   char* entry = static_cast<char*>(code->entry());
   char* page = entry - reinterpret_cast<uintptr_t>(entry) % getpagesize();
   EXPECT_EQ(msync(page, 1, MS_ASYNC), 0);
   code.reset();
   EXPECT_EQ(msync(page, 1, MS_ASYNC), -1);
-}
-
-TEST(CodeCache, DropsTheLeastRecentlyUsed) {
-  const std::shared_ptr<const MachineCode> code = load_code({adding(1)}).functions[0];
-  CodeCache cache(2);
-  cache.insert("a", code);
-  cache.insert("b", code);
-  EXPECT_TRUE(cache.find("a"));
-  cache.insert("c", code);
-  EXPECT_FALSE(cache.find("b"));
-  EXPECT_TRUE(cache.find("a"));
-  EXPECT_TRUE(cache.find("c"));
 }
 
 }  // namespace

@@ -51,6 +51,12 @@ inline CodeRequest mapping_request(std::string key, TypeMaker element, int lanes
           }};
 }
 
+/// Loads code with no disk cache, so that nothing comes from earlier runs.
+inline LoadedCode load_code(const std::vector<CodeRequest>& requests) {
+  static auto* const jit = new Jit({.check = true});
+  return jit->load(requests);
+}
+
 inline MappingKernel as_mapping(const MachineCode& code) {
   return reinterpret_cast<MappingKernel>(code.entry());
 }

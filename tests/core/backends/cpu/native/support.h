@@ -61,8 +61,7 @@ inline bool is_close(float actual, double expected, double tolerance) {
 /// Is the thread pool while it lives.
 class Threads final : public ThreadPool {
  public:
-  explicit Threads(int size) : size_(size) { set_thread_pool(this); }
-  ~Threads() override { set_thread_pool(nullptr); }
+  explicit Threads(int size) : size_(size) {}
   int size() const override { return size_; }
   void run(int tasks, FunctionRef<void(int)> task) override {
     std::vector<std::jthread> threads;
@@ -72,6 +71,7 @@ class Threads final : public ThreadPool {
 
  private:
   int size_;
+  UsingThreads in_use_{this};
 };
 
 /// Runs each test with the kernels of one instruction set.

@@ -92,4 +92,18 @@ void backward_row(const RnnRow& row, const float* trace, float* carried, float* 
 template <RnnMode Kind>
 inline constexpr RnnKernels kRnnKernels = {forward_row<Kind>, backward_row<Kind>};
 
+inline RnnKernels rnn_kernels(RnnMode mode) {
+  switch (mode) {
+    case RnnMode::Tanh:
+      return kRnnKernels<RnnMode::Tanh>;
+    case RnnMode::Relu:
+      return kRnnKernels<RnnMode::Relu>;
+    case RnnMode::Lstm:
+      return kRnnKernels<RnnMode::Lstm>;
+    case RnnMode::Gru:
+      return kRnnKernels<RnnMode::Gru>;
+  }
+  std::abort();
+}
+
 }  // namespace bellows::cpu::BELLOWS_ISA

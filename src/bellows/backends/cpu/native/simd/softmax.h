@@ -8,8 +8,8 @@ namespace bellows::cpu::BELLOWS_ISA {
 
 inline constexpr float kHidden = -__builtin_inff();
 
-/// e^x for x <= 0, to a relative 3e-7, and NaN for NaN. Gives zero below e^-87, near the least
-/// normal.
+/// e^x for x <= 0, to a relative 3e-7, and NaN for NaN. Gives zero below e^-87, which is near the
+/// least normal float.
 BELLOWS_INLINE Floats exp_of_negative(Floats x) {
   // Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;

@@ -25,8 +25,7 @@ extern constinit const Kernels kKernels = {
     .softmax = softmax,
     .softmax_backward = softmax_backward,
     .softmax_row = softmax_row,
-    .cells = {kRnnKernels<RnnMode::Tanh>, kRnnKernels<RnnMode::Relu>, kRnnKernels<RnnMode::Lstm>,
-              kRnnKernels<RnnMode::Gru>},
+    .rnn = rnn_kernels,
 };
 
 }  // namespace bellows::cpu::BELLOWS_ISA

@@ -1,0 +1,52 @@
+#include "bellows/backends/cpu/plan/routine_splits.h"
+
+namespace bellows::cpu {
+namespace {
+
+// A larger weight does not stay in cache from one block of rows to the next.
+constexpr int64_t kMaxStreamedWeightElements = 1 << 20;
+constexpr double kCyclesPerMultiplyAdd = 1.0 / 16;
+
+}  // namespace
+
+void split_product(Launch& launch, StoredValues& values) {
+  Extents& extents = values.extents();
+  const View& left = launch.views[0];
+  const View& right = launch.views[1];
+  const Extent inner = left.shape.back();
+  launch.iterations = extents.mul(extents.product(launch.shape), inner);
+  launch.cost = kCyclesPerMultiplyAdd;
+  const auto is_small = [&](Extent a, Extent b) {
+    return extents.hint(extents.mul(a, b)) <= kMaxStreamedWeightElements;
+  };
+  const auto by_dim = [&](const View& view, int dim) {
+    return values.spans(view.buffer, view.shape[dim], view.strides[dim]);
+  };
+  const bool is_batched = launch.shape.size() == 3;
+  const bool is_row_major = extents.hint(left.strides[0]) > extents.hint(left.strides[1]);
+  if (!is_batched && !is_row_major && left.strides[1] != kOne &&
+      is_small(launch.shape[0], launch.shape[1]) && by_dim(left, 1) && by_dim(right, 0)) {
+    launch.split = Split::Accumulate;
+    launch.rows = inner;
+    launch.reads[0].by_rows = launch.reads[1].by_rows = true;
+  } else if (is_batched || is_small(inner, launch.shape[1])) {
+    launch.split = Split::Rows;
+    launch.rows = launch.shape[0];
+    launch.reads[0].by_rows = by_dim(left, 0);
+    launch.reads[1].by_rows = is_batched && by_dim(right, 0);
+    launch.writes[0].by_rows = true;
+  }
+}
+
+void split_sort(Launch& launch, StoredValues& values) {
+  Extents& extents = values.extents();
+  const View& keys = launch.views[0];
+  launch.split = Split::Rows;
+  launch.rows = extents.product(ArrayRef<Extent>(launch.shape).drop_back());
+  launch.iterations = extents.product(keys.shape);
+  launch.cost = 10;
+  launch.reads[0].by_rows = values.spans(keys.buffer, launch.rows, keys.shape.back());
+  launch.writes[0].by_rows = true;
+}
+
+}  // namespace bellows::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "bellows/backends/cpu/plan/plan.h"
+#include "bellows/loops/stored_values.h"
+
+// The routines that can run a block of rows at a time, and so can join pipelines. Each function
+// sets a launch's split, its cost, and which buffers it touches by rows.
+
+namespace bellows::cpu {
+
+void split_product(Launch& launch, StoredValues& values);
+void split_sort(Launch& launch, StoredValues& values);
+
+}  // namespace bellows::cpu

@@ -1,0 +1,48 @@
+#include "bellows/passes/driver.h"
+
+#include <chrono>
+#include <ostream>
+
+#include "bellows/ir/program/verify.h"
+#include "bellows/passes/passes.h"
+
+namespace bellows {
+
+std::vector<Pass> passes_for(PassTarget target) {
+  std::vector<Pass> passes{{"scatter_slice_sums", scatter_slice_sums}};
+  if (target.has_free_reshapes) {
+    passes.push_back({"multiply_pointwise_convolutions", multiply_pointwise_convolutions});
+  }
+  passes.push_back({"share_repeated_indices", share_repeated_indices});
+  passes.push_back({"accumulate_into_addend", accumulate_into_addend});
+  passes.push_back({"remove_dead_code", remove_dead_code});
+  return passes;
+}
+
+OptimizedProgram run_passes(ArrayRef<Pass> passes, Program program, ArrayRef<SideTable> samples,
+                            PassOptions options) {
+  using Clock = std::chrono::steady_clock;
+  const ArrayRef<int64_t> slots = samples.back().slots;
+  std::string shown;
+  if (options.dump) {
+    shown = program_text(program, {});
+    *options.dump << "recorded\n" << shown;
+  }
+  if (options.verifies) verify(program, slots, "recording");
+  Assumptions assumptions(samples);
+  for (const Pass& pass : passes) {
+    const Clock::time_point start = Clock::now();
+    program = pass.run(program, assumptions);
+    if (options.dump) {
+      const auto elapsed =
+          std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start);
+      const std::string before = std::exchange(shown, program_text(program, {}));
+      *options.dump << "pass " << pass.name << ", " << elapsed.count() << " us"
+                    << (shown == before ? ": no change\n" : "\n" + shown);
+    }
+    if (options.verifies) verify(program, slots, pass.name);
+  }
+  return {std::move(program), assumptions.take_guards()};
+}
+
+}  // namespace bellows

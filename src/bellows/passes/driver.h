@@ -1,0 +1,42 @@
+#pragma once
+
+#include <iosfwd>
+#include <string_view>
+#include <vector>
+
+#include "bellows/ir/program/program.h"
+#include "bellows/passes/assumptions.h"
+
+namespace bellows {
+
+struct Pass {
+  std::string_view name;
+  Program (*run)(const Program&, Assumptions&);
+};
+
+/// What the choice of passes needs to know of a back end.
+struct PassTarget {
+  /// Merging dimensions moves no element. That is not so where dimensions are padded.
+  bool has_free_reshapes = false;
+};
+
+/// All passes for a back end, in order.
+std::vector<Pass> passes_for(PassTarget target);
+
+struct PassOptions {
+  /// Verifies the program as recorded and after each pass, and names the one that broke it.
+  bool verifies = false;
+  /// Gets the program as recorded, each pass's time, and the program after each that changed it.
+  std::ostream* dump = nullptr;
+};
+
+struct OptimizedProgram {
+  Program program;
+  Guards guards;
+};
+
+/// The guards hold for all `samples`, of which the last is that of the present execution.
+OptimizedProgram run_passes(ArrayRef<Pass> passes, Program program, ArrayRef<SideTable> samples,
+                            PassOptions options);
+
+}  // namespace bellows

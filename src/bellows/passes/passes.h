@@ -1,0 +1,32 @@
+#pragma once
+
+#include "bellows/ir/program/program.h"
+#include "bellows/passes/assumptions.h"
+
+// Each pass is one function, in a file of its name. It returns a program that gives the same
+// outputs from the same arguments, and may leave instructions unused. driver.cpp has their order.
+
+namespace bellows {
+
+/// Turns `total + term`, where the term is zero outside one slice and the total already sums
+/// several such, into a scatter onto the total. The gradient of a loop that reads one slice at each
+/// turn then takes linear time, and its kernels are the same for any number of turns.
+[[nodiscard]] Program scatter_slice_sums(const Program& program, Assumptions& assumptions);
+
+/// Turns a dense float32 convolution whose window is one pixel, and each of its gradients, into a
+/// matrix product, which can join a pipeline. Leaves guards on the window's size.
+[[nodiscard]] Program multiply_pointwise_convolutions(const Program& program,
+                                                      Assumptions& assumptions);
+
+/// Makes uses of a view, an integer or a Bool go to an earlier instruction that computes the same.
+/// Floats are left apart: merging a recomputed one with the forward's would undo checkpointing.
+[[nodiscard]] Program share_repeated_indices(const Program& program, Assumptions& assumptions);
+
+/// Turns `x + scatter_sum(zeros, ...)` into a scatter onto `x`, which saves filling and reading a
+/// whole tensor of zeros. The backward of every indexed read makes this pattern.
+[[nodiscard]] Program accumulate_into_addend(const Program& program, Assumptions& assumptions);
+
+/// Ensures: an output or a Check needs every instruction. Back ends rely on that.
+[[nodiscard]] Program remove_dead_code(const Program& program, Assumptions& assumptions);
+
+}  // namespace bellows

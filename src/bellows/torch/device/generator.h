@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace at {
+struct Generator;
+}
+namespace c10 {
+struct GeneratorImpl;
+}
+
+namespace bellows {
+
+at::Generator new_generator();
+const at::Generator& default_generator();
+
+/// Advances a generator of the device, or the default one if null. Call under the graph's lock.
+uint64_t draw_seed(const c10::GeneratorImpl* generator);
+
+}  // namespace bellows

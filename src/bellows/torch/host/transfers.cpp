@@ -1,0 +1,109 @@
+#include "bellows/torch/host/transfers.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/from_blob.h>
+
+#include <map>
+
+#include "bellows/runtime/execution/step_boundary.h"
+#include "bellows/runtime/recording/strided.h"
+#include "bellows/torch/host/host_tensors.h"
+#include "bellows/torch/host/plain_kernel.h"
+#include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/storage.h"
+#include "bellows/torch/tensor/tensor.h"
+
+namespace bellows {
+namespace {
+
+using c10::IValue;
+
+// The caller may reuse its memory, so this copies at once.
+void upload(const at::Tensor& self, const at::Tensor& source, DType dtype) {
+  const auto order = with_graph([&] {
+    note_upload(static_cast<int64_t>(self.numel() * self.itemsize()));
+    make_static(impl_of(self));
+    return dense_order(geometry_of(impl_of(self))).value_or(Dims());
+  });
+  const Shape shape(self.sizes().begin(), self.sizes().end());
+  const Geometry dense{shape, dense_strides(shape, order)};
+  Memory memory = with_graph([&] { return allocate(self.numel() * self.element_size()); });
+  at::DimVector strides;
+  for (const Size& stride : dense.strides) strides.push_back(stride.constant());
+  at::from_blob(memory.get(), self.sizes(), strides, self.scalar_type()).copy_(source);
+  with_graph([&] {
+    Shape in_memory;
+    for (int i = 0; i < dense.rank(); ++i) in_memory.push_back(shape[order.empty() ? i : order[i]]);
+    const Value value = read_strided(input_from(std::move(memory), dtype, in_memory), dense);
+    cell_of(storage_of(impl_of(self))).write(written(impl_of(self), value));
+  });
+}
+
+IValue copy(ArrayRef<IValue> arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const at::Tensor& source = arguments[1].toTensor();
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  if (self.is_meta() || self.is_same(source)) return self;
+  if (!is_on_device(impl_of(self))) return self.copy_(read_on_host(source));
+  const bool is_upload = !is_on_device(impl_of(source));
+  const auto dtype = to_dtype(self.scalar_type());
+  const bool is_plain = dtype && !self.is_neg() && !llvm::is_contained(self.strides(), 0) &&
+                        self.storage().sym_nbytes() % self.element_size() == 0;
+  if (is_upload && is_plain) {
+    upload(self, source, *dtype);
+    return self;
+  }
+  HostTensors tensors;
+  tensors.add(self, true);
+  if (!is_upload) tensors.add(source, false);
+  tensors.compute("a copy that the graph cannot express");
+  tensors.on_host(self).copy_(is_upload ? source : tensors.on_host(source));
+  return self;
+}
+
+// Reading a tensor gives its size too, so that size does not count as forced.
+void to_copy(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, *stack);
+  const at::Tensor self = arguments[0].toTensor();
+  if (arguments[3].isDevice() && arguments[3].toDevice().is_cpu() && is_on_device(impl_of(self))) {
+    arguments[0] = read_on_host(self);
+  }
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+}
+
+IValue item(ArrayRef<IValue> arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const auto dtype = to_dtype(self.scalar_type());
+  if (!dtype || self.dim() > 0 || self.is_neg()) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return read_on_host(self).item();
+  }
+  const Bits bits = read_element(self);
+  if (*dtype == DType::Bool) return bits != 0;
+  return is_float(*dtype) ? IValue(bits_to_double(bits, *dtype))
+                          : IValue(bits_to_integer(bits, *dtype));
+}
+
+IValue equal(ArrayRef<IValue> arguments) {
+  const at::Tensor& a = arguments[0].toTensor();
+  const at::Tensor& b = arguments[1].toTensor();
+  TORCH_CHECK(a.device() == b.device(),
+              "Cannot compare two tensors on different devices. Got: ", a.device(), " and ",
+              b.device());
+  return read_on_host(a).equal(read_on_host(b));
+}
+
+}  // namespace
+
+BoxedFunction find_transfer(std::string_view name) {
+  static const std::map<std::string_view, BoxedFunction> operators = {
+      {"copy_", plain_kernel<copy>},
+      {"_to_copy", to_copy},
+      {"_local_scalar_dense", plain_kernel<item>},
+      {"equal", plain_kernel<equal>},
+  };
+  const auto found = operators.find(name);
+  return found == operators.end() ? nullptr : found->second;
+}
+
+}  // namespace bellows

@@ -1,0 +1,119 @@
+#include "bellows/passes/passes.h"
+
+#include <algorithm>
+
+#include "../backends/cpu/support.h"
+#include "bellows/runtime/execution/linearize.h"
+
+namespace bellows {
+namespace {
+
+class Passes : public CpuTest {
+ protected:
+  static OptimizedProgram optimized(ArrayRef<Value> roots,
+                                    PassTarget target = {.has_free_reshapes = true}) {
+    const Linearized work = linearize(roots);
+    return run_passes(passes_for(target), decode(work.key), {work.numbers}, {.verifies = true});
+  }
+
+  static int64_t occurrences(const OptimizedProgram& result, Prim prim) {
+    return std::ranges::count(result.program.instructions, prim, &Instruction::prim);
+  }
+
+  Value random(ArrayRef<Size> shape) {
+    return holding(DType::F32, shape, numbers(product(shape).constant()));
+  }
+
+  static SmallVector<Value> convolution_and_gradients(const Value& x, const Value& weight,
+                                                      const Value& gradient) {
+    const ConvolutionAttrs attrs{1, {1, 1}, {0, 0}, {1, 1}};
+    return {
+        make_node(Prim::Convolution, DType::F32, gradient.shape(), {x, weight}, attrs),
+        make_node(Prim::ConvolutionInputGradient, DType::F32, x.shape(), {gradient, weight}, attrs),
+        make_node(Prim::ConvolutionWeightGradient, DType::F32, weight.shape(), {gradient, x},
+                  attrs)};
+  }
+};
+
+TEST_F(Passes, IndicesAreSharedAndFloatsAreNot) {
+  const Value x = matrix(2, 2);
+  const Value y = matrix(2, 2);
+  const Value root = select(x < y, exp(x), x) + select(x < y, exp(x), x);
+  const OptimizedProgram result = optimized({root});
+  EXPECT_EQ(occurrences(result, Prim::Lt), 1);
+  EXPECT_EQ(occurrences(result, Prim::Exp), 2);
+}
+
+TEST_F(Passes, OutputsThatAreSharedStayTwo) {
+  const Value x = holding(DType::I32, {3}, {1, 2, 3});
+  const Value squares[] = {x * x, x * x};
+  EXPECT_EQ(occurrences(optimized(squares), Prim::Mul), 1);
+  compute(squares, "a test");
+  for (const Value& square : squares)
+    EXPECT_EQ(elements_of(square), std::vector<double>({1, 4, 9}));
+}
+
+TEST_F(Passes, AScatterOntoZerosTakesTheAddendAsItsBase) {
+  const Value root = matrix(4, 2) + scatter(zeros({4, 2}, DType::F32), matrix(3, 2), {kIndexed, 1},
+                                            {coordinate({3, 2}, 0)}, Combiner::Sum, true);
+  const OptimizedProgram result = optimized({root});
+  EXPECT_EQ(occurrences(result, Prim::Add), 0);
+  EXPECT_EQ(occurrences(result, Prim::Scatter), 1);
+  EXPECT_EQ(occurrences(result, Prim::Constant), 0);
+}
+
+TEST_F(Passes, ALongSumOfSlicesTouchesOnlyTheSlices) {
+  constexpr int kRows = 10;
+  const Value nothing = zeros({kRows, 3}, DType::F32);
+  const auto one_row = [&](int row) {
+    const Value is_row = broadcast_in_dims(eq(iota(kRows), size_value(row)), nothing.shape(), {0});
+    return select(is_row, holding(DType::F32, {1, 3}, {1, 2, 3}), nothing);
+  };
+  const auto two_rows = [&](int row) {
+    return update_slice(nothing, holding(DType::F32, {2, 3}, {10, 20, 30, 40, 50, 60}), 0, row, 2);
+  };
+  Value total = one_row(0);
+  for (int row = 1; row < kRows; ++row) total = total + one_row(row);
+  total = total + two_rows(5);
+  EXPECT_EQ(occurrences(optimized({total}), Prim::Scatter), kRows + 1 - 4);
+
+  std::vector<double> expected;
+  for (int row = 0; row < kRows; ++row) {
+    for (const int column : {1, 2, 3}) {
+      expected.push_back(column + (row == 5 ? 10 * column : row == 7 ? 10 * column + 30 : 0));
+    }
+  }
+  EXPECT_EQ(elements_of(total), expected);
+}
+
+TEST_F(Passes, APointwiseConvolutionIsAProductWhereReshapesAreFree) {
+  const Value x = random({2, 3, 5, 4});
+  const Value weight = random({6, 1, 1, 4});
+  const Value gradient = random({2, 3, 5, 6});
+  const auto results = convolution_and_gradients(x, weight, gradient);
+  EXPECT_EQ(occurrences(optimized(results), Prim::MatMul), 3);
+  EXPECT_EQ(occurrences(optimized(results, {.has_free_reshapes = false}), Prim::MatMul), 0);
+
+  const Value pixels = reshape(x, {30, 4});
+  const Value filters = reshape(weight, {6, 4});
+  const Value of_pixels = reshape(gradient, {30, 6});
+  EXPECT_EQ(elements_of(results[0]), elements_of(matmul(pixels, transpose(filters, 0, 1))));
+  EXPECT_EQ(elements_of(results[1]), elements_of(matmul(of_pixels, filters)));
+  EXPECT_EQ(elements_of(results[2]), elements_of(matmul(transpose(of_pixels, 0, 1), pixels)));
+}
+
+TEST_F(Passes, AWiderWindowFailsTheGuardOnce) {
+  for (const int window : {1, 2, 1, 2}) {
+    const Value x = holding(DType::F32, {1, 2, 2, 1}, {1, 2, 3, 4});
+    const Value weight = holding(DType::F32, {1, window, window, 1},
+                                 std::vector<double>(size_t{1} * window * window, 1));
+    const Value result = make_node(Prim::Convolution, DType::F32, {1, 3 - window, 3 - window, 1},
+                                   {x, weight}, ConvolutionAttrs{1, {1, 1}, {0, 0}, {1, 1}});
+    EXPECT_EQ(elements_of(result),
+              window == 1 ? std::vector<double>({1, 2, 3, 4}) : std::vector<double>{10});
+  }
+  EXPECT_EQ(count(EventKind::Plan), 2);
+}
+
+}  // namespace
+}  // namespace bellows
