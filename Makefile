@@ -4,8 +4,9 @@
 # make sanitize     runs the core's tests under the address and undefined-behaviour sanitizers
 # make conformance  compares the operators with eager PyTorch
 # make bench        races eager PyTorch and torch.compile
-# make lint         checks the style and the types; `make format` mends what it can
+# make lint         checks the style, the layers and the types; `make format` mends what it can
 # make wheel        builds a wheel into dist/
+# make torch-2.11   builds and tests against that version of PyTorch, in build/torch-2.11
 # make clean        removes what was built, but not .venv
 #
 # The environment is .venv, unless PYTHON names the interpreter of another. PyTorch is installed
@@ -76,6 +77,7 @@ bench: $(stamps)/dev all
 lint: $(stamps)/dev configured
 	@$(configure) -B build/dev -DBELLOWS_TESTS=ON >/dev/null
 	@"$(bin)/clang-format" --dry-run --Werror $(cpp_files)
+	"$(python)" scripts/check_layers.py
 	"$(bin)/ruff" format --check .
 	"$(bin)/ruff" check .
 	$(call side_by_side,"$(bin)/mypy" $(wildcard python compat examples scripts),\
@@ -90,6 +92,17 @@ format: $(stamps)/dev
 wheel: $(stamps)/build
 	CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(pip) wheel --no-build-isolation --no-deps \
 	  --config-settings build-dir=build/wheel --wheel-dir dist .
+
+# The extension is built into the package's folder, so another version gets a copy of the checkout.
+# PYTHON makes its environment, and GOAL may name other targets.
+GOAL ?= test
+torch-%:
+	test -d build/$@/venv || $(or $(PYTHON),python3) -m venv build/$@/venv
+	mkdir -p build/$@/checkout
+	find build/$@/checkout -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
+	git ls-files -z --cached --others --exclude-standard | \
+	  tar --create --null --ignore-failed-read --files-from - | tar --extract -C build/$@/checkout
+	$(MAKE) -C build/$@/checkout $(GOAL) PYTHON="$(CURDIR)/build/$@/venv/bin/python" TORCH='torch==$*.*'
 
 clean:
 	rm -rf build dist python/torch_bellows/_C.*.so python/torch_bellows/_build_info.py

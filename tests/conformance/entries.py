@@ -32,7 +32,7 @@ class Operator:
         self.dtypes = info.supported_dtypes("cpu")
         self.in_place = info.inplace_variant
         self.takes_out = info.supports_out
-        self.defines_values = not info.has_nondeterministic_output
+        self.defines_values = self.name not in exceptions.UNINITIALISED
 
     def calls(self, dtype):
         differentiable = (

@@ -211,6 +211,16 @@ DIFFERENCES = (
     ),
 )
 
+# Entries whose results have a shape and strides to compare, but no values.
+UNINITIALISED = (
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+)
+
 _UNINITIALISED_LOSS = "without rows, eager returns uninitialised memory"
 _UNSHUFFLED = "without rows, eager's result or gradient keeps the shape of its input"
 _UNCHECKED_SIZES = "eager reads out of bounds when sizes disagree"

@@ -38,7 +38,7 @@ def case_gathering(rank, device):
     parts, rooted = ([torch.empty_like(own) for _ in range(2)] for _ in range(2))
     joined, objects = own.new_empty(8), [None, None]
     dist.all_gather(parts, own)
-    dist.all_gather_single(joined, own)
+    dist.all_gather_into_tensor(joined, own)
     dist.gather(own, rooted if rank == 0 else None)
     dist.all_gather_object(objects, own[: rank + 1])
     return parts, joined, rooted if rank == 0 else None, objects
@@ -48,7 +48,7 @@ def case_scattering(rank, device):
     own = seeded_randn(rank, 4).to(device).exp()
     part, reduced, exchanged = own.new_empty(2), own.new_empty(2), torch.empty_like(own)
     dist.scatter(part, list(own.chunk(2)) if rank == 1 else None, src=1)
-    dist.reduce_scatter_single(reduced, own)
+    dist.reduce_scatter_tensor(reduced, own)
     dist.all_to_all_single(exchanged, own)
     return part, reduced, exchanged, own
 
