@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from workloads import WORKLOADS
 
-NAMES = [name for name in WORKLOADS if name not in ("seed_mlp", "jagged_encoder")]
+NAMES = [name for name in WORKLOADS if name not in ("tiny_mlp", "jagged_encoder")]
 # The first would grow with the square of its batch, and the second has its size built in.
 FIXED_BATCH = ("molecule_net", "radiance_field")
 STEPS = 4
@@ -49,7 +49,7 @@ def train(name, device, factor):
 def measure(name, device, factor):
     if device == "bellows":
         import torch_bellows  # noqa: F401
-    train("seed_mlp", device, 1)
+    train("tiny_mlp", device, 1)
     before = megabytes("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")
     step_ms = train(name, device, factor)

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import nn
 
 
-class SeedMlp(nn.Module):
+class TinyMlp(nn.Module):
     """A tiny network fed by nonzero. All of its time is per-operator overhead."""
 
     kind = "data"
@@ -291,7 +291,7 @@ class ConvNet(nn.Module):
 
 
 WORKLOADS = {
-    "seed_mlp": SeedMlp,
+    "tiny_mlp": TinyMlp,
     "masked_lm_head": MaskedLmHead,
     "mixture_of_experts": MixtureOfExperts,
     "molecule_net": MoleculeNet,

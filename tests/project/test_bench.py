@@ -9,8 +9,8 @@ from tests.support import run_python
 
 def test_a_race_reports_eagers_losses_and_steady_counters(tmp_path):
     options = ["--engines", "bellows", "--steps", 3, "--json", tmp_path / "results.json"]
-    run_python("bench/race.py", "seed_mlp", *options)
-    row = json.loads((tmp_path / "results.json").read_text())["seed_mlp"]["bellows"]
+    run_python("bench/race.py", "tiny_mlp", *options)
+    row = json.loads((tmp_path / "results.json").read_text())["tiny_mlp"]["bellows"]
     assert row["loss_error"] < 1e-4
     assert row["compiles"] == row["forced_sizes"] == row["fallbacks"] == 0
 
