@@ -10,7 +10,7 @@ from tests.internals.operators import CPP
 from tests.internals.tripwires import advice
 
 VALUES = torch.tensor([[1.0, 2.0], [-3.0, 4.0], [5.0, 6.0]])
-GUARD = f"the size-list guard in {CPP}/dispatch/"
+SIZE_LIST_HOOK = f"the size-list hook in {CPP}/dispatch/"
 SUBCLASS = f"the subclass of TensorImpl in {CPP}/tensor/"
 
 
@@ -44,22 +44,26 @@ def test_a_composite_for_plain_sizes_refuses_a_count_in_known_words():
         refusal = outcome(composite_for_plain_sizes)
     assert "only concrete integers" in str(refusal), advice(
         f"a count in a list of plain sizes gives {refusal!r}",
-        GUARD,
+        SIZE_LIST_HOOK,
         "It must learn the error's new text. If there is no error, give this test another operator",
     )
 
 
-def test_the_guard_tries_again_with_plain_sizes():
+def test_the_size_list_hook_tries_again_with_plain_sizes():
     result = outcome(lambda: composite_for_plain_sizes().shape)
     assert result == (2, 3), advice(
-        f"a composite for plain sizes gives {result!r}", GUARD, "It must catch that, and try again"
+        f"a composite for plain sizes gives {result!r}",
+        SIZE_LIST_HOOK,
+        "It must catch that, and try again",
     )
 
 
-def test_the_guard_serves_the_cpu_too():
+def test_the_size_list_hook_serves_the_cpu_too():
     result = outcome(lambda: torch.zeros(selection().size(0), 1).tolist())
     assert result == [[0.0], [0.0]], advice(
-        f"a count as the size of a CPU tensor gives {result!r}", GUARD, "It must force the count"
+        f"a count as the size of a CPU tensor gives {result!r}",
+        SIZE_LIST_HOOK,
+        "It must force the count",
     )
 
 

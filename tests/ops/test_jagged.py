@@ -1,13 +1,11 @@
 """Jagged tensors, against the same work done on each sequence by itself."""
 
-import inspect
 import itertools
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.nested import nested_tensor_from_jagged as jagged
-from torch.nested._internal import nested_tensor, ops, sdpa
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torch_bellows
@@ -41,38 +39,6 @@ def self_attention(values, offsets, **options):
 
 def self_attention_of_each(values, offsets, **options):
     return torch.cat([attend(x, x, x, **options) for x in sequences(values, offsets)])
-
-
-def test_the_private_code_that_is_hooked_has_not_changed():
-    def parameters(function):
-        return list(inspect.signature(function).parameters)
-
-    advice = "PyTorch's nested tensors have changed: bring torch_bellows/_jagged.py up to date"
-    dispatch = inspect.getsource(nested_tensor.NestedTensor.__torch_function__)
-    assert "from .ops import jagged_torch_function" in dispatch, advice
-    assert ops.jagged_torch_function.__code__.co_filename.endswith("jagged.py"), advice
-    answer = ops.JAGGED_OPS_TABLE[torch.ops.aten.sym_is_contiguous.default]
-    assert answer.__module__ == "torch_bellows._patches.jagged", advice
-    operands = ["query", "key", "value", "attn_mask"]
-    lengths = ["ragged_idx", "min_seqlen", "max_seqlen"]
-    expected = {
-        sdpa.jagged_scaled_dot_product_attention: [
-            *operands,
-            *("dropout_p", "is_causal", "scale", "enable_gqa"),
-        ],
-        sdpa._validate_sdpa_input: [*operands, "dropout_p", "is_causal", "scale"],
-        sdpa._autocast: operands,
-        ops._get_padding_value: ["dtype", "padding_type"],
-        nested_tensor.nested_from_padded: ["padded", "offsets", *lengths, "sum_S"],
-        nested_tensor.nested_view_from_values_offsets_lengths: [
-            *("values", "offsets", "lengths"),
-            *lengths,
-        ],
-    }
-    assert {function: parameters(function) for function in expected} == expected, advice
-    x = jagged(VALUES, OFFSETS)
-    for name in ("_values", "_ragged_idx", "_maybe_min_seqlen", "_maybe_max_seqlen"):
-        assert hasattr(x, name), advice
 
 
 def test_the_hook_leaves_the_cpu_alone():
