@@ -144,6 +144,21 @@ def test_four_threads_train_at_once_and_keep_their_errors():
     assert_same(actual, expected)
 
 
+def test_a_thread_may_free_selections_while_another_executes():
+    rows, square = torch.arange(8.0).to("bellows"), torch.eye(128).to("bellows")
+
+    def free_selections(executing):
+        while not executing.done():
+            selections = [rows[rows > 3] for _ in range(50)]
+            while selections:
+                selections.pop()
+
+    with ThreadPoolExecutor(3) as pool:
+        executing = pool.submit(lambda: {(square @ square).sum().item() for _ in range(1000)})
+        list(pool.map(free_selections, [executing] * 2))
+    assert executing.result() == {128}
+
+
 def test_a_pending_mistake_does_not_reach_another_thread():
     x = torch.arange(4.0).to("bellows")
     x[torch.tensor([7]).to("bellows")]

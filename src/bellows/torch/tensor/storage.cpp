@@ -17,23 +17,29 @@
 namespace bellows {
 namespace {
 
-struct State {
-  Cell cell{runtime().cells};
-  // Set while the storage's size is symbolic.
-  c10::StorageImpl* unsized = nullptr;
+std::unordered_set<c10::StorageImpl*>& unsized_storages() {
+  static auto* storages = new std::unordered_set<c10::StorageImpl*>();
+  return *storages;
+}
+
+/// A storage that is made with a symbolic size, and gets the value once that is known.
+class UnsizedStorage final : public c10::StorageImpl {
+ public:
+  UnsizedStorage(c10::SymInt bytes, c10::DataPtr pointer)
+      : StorageImpl(use_byte_size_t(), std::move(bytes), std::move(pointer), device_allocator(),
+                    true) {
+    unsized_storages().insert(this);
+  }
+
+  // The pointer's deleter would be too late: the base frees its size first, while another thread's
+  // execution may be reading it.
+  ~UnsizedStorage() override {
+    const GraphLock lock;
+    unsized_storages().erase(this);
+  }
 };
 
-std::unordered_set<State*>& unsized_states() {
-  static auto* states = new std::unordered_set<State*>();
-  return *states;
-}
-
-void delete_state(void* context) {
-  const GraphLock lock;
-  auto* state = static_cast<State*>(context);
-  if (state->unsized) unsized_states().erase(state);
-  delete state;
-}
+void delete_cell(void* context) { delete static_cast<Cell*>(context); }
 
 // Ranges do not overlap, since serializers find shared tensors by comparing them. No processor maps
 // these addresses, so code that mistakes one for memory fails at once.
@@ -43,16 +49,8 @@ c10::DataPtr new_pointer(int64_t bytes) {
   static std::atomic<uint64_t> used{0};
   const uint64_t offset = used.fetch_add((std::min(bytes, kLongest) / 64 + 1) * 64);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return {reinterpret_cast<void*>(kFirst + offset % kFirst), new State(), delete_state,
+  return {reinterpret_cast<void*>(kFirst + offset % kFirst), new Cell(runtime().cells), delete_cell,
           the_device()};
-}
-
-State& state_of(const c10::StorageImpl& storage) {
-  const c10::DataPtr& pointer = storage.data_ptr();
-  if (pointer.get_deleter() != delete_state) {
-    fail(ErrorKind::Unsupported, "a tensor on this device cannot be made from foreign memory");
-  }
-  return *static_cast<State*>(pointer.get_context());
 }
 
 class Allocator final : public c10::DeviceAllocator {
@@ -97,19 +95,22 @@ c10::Allocator* device_allocator() {
 
 c10::Storage new_storage(const Size& bytes) {
   const auto known = bytes.known();
-  if (known) check_allocatable(*known);
-  auto storage = c10::make_intrusive<c10::StorageImpl>(
-      c10::StorageImpl::use_byte_size_t(), known ? c10::SymInt(*known) : to_sym_int(bytes),
-      new_pointer(known ? *known : bytes.range().high), device_allocator(), true);
   if (!known) {
-    State& state = state_of(*storage);
-    state.unsized = storage.get();
-    unsized_states().insert(&state);
+    return {
+        c10::make_intrusive<UnsizedStorage>(to_sym_int(bytes), new_pointer(bytes.range().high))};
   }
-  return {std::move(storage)};
+  check_allocatable(*known);
+  return {c10::make_intrusive<c10::StorageImpl>(c10::StorageImpl::use_byte_size_t(), *known,
+                                                new_pointer(*known), device_allocator(), true)};
 }
 
-Cell& cell_of(const c10::StorageImpl& storage) { return state_of(storage).cell; }
+Cell& cell_of(const c10::StorageImpl& storage) {
+  const c10::DataPtr& pointer = storage.data_ptr();
+  if (pointer.get_deleter() != delete_cell) {
+    fail(ErrorKind::Unsupported, "a tensor on this device cannot be made from foreign memory");
+  }
+  return *static_cast<Cell*>(pointer.get_context());
+}
 
 Size bytes_of(const c10::StorageImpl& storage) { return to_size(storage.sym_nbytes()); }
 
@@ -175,9 +176,9 @@ void make_private(const c10::StorageImpl& storage) {
 }
 
 void publish_storage_sizes() {
-  std::erase_if(unsized_states(), [](State* state) {
-    const auto bytes = bytes_of(*state->unsized).known();
-    if (bytes) std::exchange(state->unsized, nullptr)->set_nbytes(static_cast<size_t>(*bytes));
+  std::erase_if(unsized_storages(), [](c10::StorageImpl* storage) {
+    const auto bytes = bytes_of(*storage).known();
+    if (bytes) storage->set_nbytes(static_cast<size_t>(*bytes));
     return bytes.has_value();
   });
 }
