@@ -51,6 +51,19 @@ def test_a_mistake_raises_as_in_eager_and_names_its_line(name):
     assert torch.equal(on_device.cpu(), x)
 
 
+@pytest.mark.parametrize("read", ["item", "tolist", "cpu"])
+@pytest.mark.parametrize("row, column", [(2, 0), (-3, 0), (-2, 1), (0, 2)])
+def test_reading_a_view_beyond_a_count_raises_at_once(row, column, read):
+    x = torch.arange(4.0).to("bellows")
+    rows, columns = x[x > 2], x[x > 1]
+    element = (rows[:, None] + columns)[row, column]
+    with pytest.raises(IndexError):
+        getattr(element, read)()
+    torch_bellows.sync()
+    with pytest.raises((IndexError, RuntimeError)):
+        getattr(element, read)()
+
+
 @pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}], ids=str)
 @pytest.mark.parametrize("spoiled", ["word", "label"])
 def test_a_bad_batch_leaves_weights_and_optimizer_as_they_were(spoiled, options):

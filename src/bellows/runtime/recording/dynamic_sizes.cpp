@@ -79,4 +79,11 @@ void expect(const Size& condition, ErrorKind kind, std::string message, ArrayRef
   assume(condition);
 }
 
+void raise_refuted_assertion(std::string_view cause) {
+  const auto is_refuted = [](const Value& check) {
+    return !check->sizes.empty() && check->sizes[0].known() == 0;
+  };
+  if (llvm::any_of(runtime().checks.own(), is_refuted)) compute_checks(cause);
+}
+
 }  // namespace bellows

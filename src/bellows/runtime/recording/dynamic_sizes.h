@@ -28,4 +28,8 @@ Value checked(const Value& value, const Value& condition, ErrorKind kind, std::s
 void expect(const Size& condition, ErrorKind kind, std::string message,
             ArrayRef<Size> details = {});
 
+/// Raises for an assertion of this thread's that the sizes computed so far make false. Call before
+/// the host reads through a view, which is no node and so waits for no check.
+void raise_refuted_assertion(std::string_view cause);
+
 }  // namespace bellows

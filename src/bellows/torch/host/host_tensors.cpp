@@ -57,9 +57,9 @@ Value value_of(Memory memory, int64_t bytes, const at::Tensor& host) {
 }
 
 // A view may have been taken on the strength of a check that then failed.
-void require_within(int64_t reach, int64_t bytes) {
-  if (reach > bytes)
-    fail(ErrorKind::Runtime, "a view reaches byte ", reach, " of a storage that has ", bytes);
+void require_within(int64_t begin, int64_t end, int64_t bytes) {
+  if (begin >= 0 && end <= bytes) return;
+  fail(ErrorKind::Runtime, "a view spans bytes ", begin, " to ", end, " of a storage of ", bytes);
 }
 
 void copy_lazy_bits(const at::TensorBase& from, const at::TensorBase& to) {
@@ -108,7 +108,8 @@ at::Tensor HostTensors::on_host(const at::Tensor& tensor) const {
   with_graph([&] {
     c10::TensorImpl& impl = *host.unsafeGetTensorImpl();
     set_geometry(impl, geometry_of(*tensor.unsafeGetTensorImpl()));
-    require_within(reach_of(geometry_of(impl)).constant() * host.element_size(),
+    require_within(host.storage_offset() * host.element_size(),
+                   reach_of(geometry_of(impl)).constant() * host.element_size(),
                    static_cast<int64_t>(found->host.nbytes()));
   });
   copy_lazy_bits(tensor, host);
@@ -202,7 +203,7 @@ uint64_t read_element(const at::Tensor& tensor) {
     compute_storages({&storage}, kReadCause);
     runtime().events.record(EventKind::HostRead, kReadCause);
     const int64_t start = tensor.storage_offset() * tensor.element_size();
-    require_within(start + tensor.element_size(), force(bytes_of(storage)));
+    require_within(start, start + tensor.element_size(), force(bytes_of(storage)));
     uint64_t bits = 0;
     std::memcpy(&bits, static_cast<const char*>(buffer_of(storage)->data()) + start,
                 tensor.element_size());

@@ -156,6 +156,7 @@ void compute_storages(ArrayRef<const c10::StorageImpl*> storages, std::string_vi
     values.push_back(cell.value());
   }
   compute(values, cause);
+  raise_refuted_assertion(cause);
 }
 
 const BufferRef& buffer_of(const c10::StorageImpl& storage) {
