@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.distributions import MultivariateNormal, kl_divergence
 
 import torch_bellows
 from tests.device.support import assert_as_eager
@@ -35,3 +36,31 @@ def test_rows_of_one_mask_meet_without_their_count(name):
     keep = x[:, 0, 0] > 0
     USES[name](x[keep], y[keep])
     assert torch_bellows.counters()["forced_sizes"] == 0
+
+
+@pytest.mark.parametrize("weights", [(3,), (1, 3), ()], ids=str)
+def test_a_weighted_loss_over_a_selection(weights):
+    def program(device):
+        x, weight = torch.rand(6, 3).to(device), torch.rand(weights).to(device)
+        kept = x[x[:, 0] > 0.3]
+        return F.binary_cross_entropy(kept, kept.round(), weight)
+
+    assert_as_eager(program)
+
+
+def test_the_divergence_of_selected_normals():
+    def program(device):
+        means, scale = torch.randn(6, 3).to(device), torch.eye(3).to(device)
+        p, q = (MultivariateNormal(x, scale_tril=scale) for x in (means[means[:, 0] > 0], means[0]))
+        return kl_divergence(p, q)
+
+    assert_as_eager(program)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
+def test_torchscript_still_broadcasts_sizes():
+    def loss(x, weight):
+        return F.binary_cross_entropy(x, x, weight), torch._C._infer_size(x.shape, weight.shape)
+
+    x, weight = torch.rand(2, 3), torch.rand(3)
+    assert torch.jit.script(loss)(x, weight) == (loss(x, weight)[0], [2, 3])

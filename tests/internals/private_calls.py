@@ -41,6 +41,10 @@ CALLS = [
     ),
     *_calls("torch_bellows/_patches/numbers.py", {"torch._C:_SymNode": Native()}),
     *_calls(
+        "torch_bellows/_patches/shapes.py",
+        {"torch.jit._builtins:_register_builtin": Parameters("fn", "op")},
+    ),
+    *_calls(
         "torch_bellows/_patches/checkpoints.py",
         {
             "pickle:_Pickler.save": Parameters("self", "obj", "save_persistent_id"),

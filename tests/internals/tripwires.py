@@ -44,7 +44,7 @@ def _changes(patch):
     for each in own:
         if not patch.expects.holds_for(each.stock):
             yield f"{patch.target} should be {patch.expects}, but is {describe(each.stock)}"
-        elif patch.replace:
+        elif each.replacement is not MISSING:
             owner = find(each.module, patch.attribute.rpartition(".")[0])
             if inspect.getattr_static(owner, name) is not each.replacement:
                 yield f"something else has replaced {patch.target} since"

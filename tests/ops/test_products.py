@@ -49,6 +49,16 @@ def test_products_over_a_count():
     check_over_counts(lambda x, w: (x @ w, x.t() @ x, x @ x.t(), x @ w[:, 0]), randn(7, 4), B)
 
 
+@pytest.mark.parametrize("other", [(4,), (4, 4), (1, 4, 4), (2, 1, 4, 4)], ids=str)
+@pytest.mark.parametrize(
+    "product",
+    [torch.matmul, lambda x, y: x.mT @ y, lambda x, y: y @ x, lambda x, y: y @ x[:, 0].T[None]],
+    ids=["left", "transposed", "right", "columns"],
+)
+def test_batched_products_over_a_count(product, other):
+    check_over_counts(product, randn(7, 4, 4), randn(*other))
+
+
 def test_distances_over_a_count():
     check_over_counts(lambda x, y: (torch.cdist(x, y), torch.cdist(x, x + 1)), randn(7, 4), A)
 

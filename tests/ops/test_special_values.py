@@ -34,17 +34,23 @@ INTEGER_BINARY = [
     *(torch.bitwise_left_shift, torch.bitwise_right_shift),
 ]
 DIVISIONS = [torch.floor_divide, torch.fmod, torch.remainder]
+# In float32, PyTorch 2.11 gives infinity at 89, where the value is 2.2e38.
+OVERFLOW_EARLY = [torch.sinh, torch.cosh]
+
+
+def in_float64(function):
+    return lambda x: function(x.double()).to(x.dtype)
 
 
 def name_of(value):
     return getattr(value, "__name__", str(value))
 
 
-def assert_compiles_to_eager(function, *tensors):
+def assert_compiles_to_eager(function, *tensors, reference=None):
     torch_bellows.reset_counters()
     actual = function(*(tensor.to("bellows") for tensor in tensors)).cpu()
     assert torch_bellows.counters()["fallbacks"] == 0
-    assert_same(actual, function(*tensors))
+    assert_same(actual, (reference or function)(*tensors))
 
 
 def integers(dtype):
@@ -55,7 +61,8 @@ def integers(dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
 @pytest.mark.parametrize("function", UNARY, ids=name_of)
 def test_unary(function, dtype):
-    assert_compiles_to_eager(function, torch.tensor(FLOATS, dtype=dtype))
+    reference = in_float64(function) if function in OVERFLOW_EARLY else function
+    assert_compiles_to_eager(function, torch.tensor(FLOATS, dtype=dtype), reference=reference)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)

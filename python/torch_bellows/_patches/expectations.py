@@ -58,6 +58,19 @@ class Absent(Expectation):
         return target is MISSING
 
 
+class IfDefined(Expectation):
+    """For a target that only some of the supported versions have. In the others, no patch is made."""
+
+    def __init__(self, expectation: Expectation) -> None:
+        self._expectation = expectation
+
+    def __str__(self) -> str:
+        return f"{self._expectation}, or not at all"
+
+    def holds_for(self, target: Any) -> bool:
+        return target is MISSING or self._expectation.holds_for(target)
+
+
 class PlainConstructor(Expectation):
     def __str__(self) -> str:
         return "inherited from `object`"

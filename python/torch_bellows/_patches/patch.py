@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-from torch_bellows._patches.expectations import MISSING, Expectation
+from torch_bellows._patches.expectations import MISSING, Expectation, IfDefined
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,9 @@ def find(root: Any, attribute: str) -> Any:
 
 def _apply_to(module: ModuleType, patch: Patch) -> None:
     stock, replacement = find(module, patch.attribute), MISSING
-    if stock is MISSING and not patch.expects.holds_for(stock):
+    if stock is MISSING and isinstance(patch.expects, IfDefined):
+        pass
+    elif stock is MISSING and not patch.expects.holds_for(stock):
         # An optional library may be of any version, and must still import.
         if not patch.when_imported:
             raise ImportError(

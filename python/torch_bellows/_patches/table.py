@@ -11,8 +11,16 @@ from torch_bellows._patches import (
     numbers,
     optimizers,
     printing,
+    shapes,
 )
-from torch_bellows._patches.expectations import Absent, HasKey, Native, Parameters, PlainConstructor
+from torch_bellows._patches.expectations import (
+    Absent,
+    HasKey,
+    IfDefined,
+    Native,
+    Parameters,
+    PlainConstructor,
+)
 from torch_bellows._patches.patch import Patch
 
 PASSES_THROUGH = "Passes through."
@@ -39,6 +47,20 @@ PATCHES = (
         replace=numbers.watch_placeholders,
         why="In `x * count`, PyTorch's C++ passes a made-up value and leaves the count only here.",
         off_device="Keeps a tracer's number, as a plain attribute would.",
+    ),
+    Patch(
+        target="torch._C:_infer_size",
+        expects=Native(),
+        replace=shapes.infer_size_of_counts,
+        why="Refuses counts, so `kl_divergence` of multivariate normals would raise.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.nn.functional:_infer_size",
+        expects=IfDefined(Native()),
+        replace=shapes.infer_size_of_counts,
+        why="The same, for a weighted `binary_cross_entropy` in PyTorch 2.11.",
+        off_device=PASSES_THROUGH,
     ),
     # Checkpoints
     Patch(

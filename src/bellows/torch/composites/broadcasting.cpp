@@ -3,12 +3,12 @@
 #include <ATen/ops/broadcast_tensors_native.h>
 #include <ATen/ops/cosine_similarity_native.h>
 #include <ATen/ops/einsum_native.h>
-#include <ATen/ops/matmul_native.h>
 #include <ATen/ops/take_along_dim_native.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 #include <torch/library.h>
 
+#include <functional>
 #include <map>
 
 #include "bellows/torch/lowering/lowered_call.h"
@@ -26,8 +26,7 @@ std::vector<Tensor> broadcast_tensors(at::TensorList tensors) {
   for (const Tensor& tensor : tensors) shapes.push_back(shape_of(tensor));
   const std::optional<Shape> common = settle_broadcast(shapes);
   if (!common) return at::native::broadcast_tensors(tensors);
-  std::vector<c10::SymInt> sizes;
-  for (const Size& size : *common) sizes.push_back(to_sym_int(size));
+  const std::vector<c10::SymInt> sizes = sizes_of(*common);
   std::vector<Tensor> results;
   for (size_t i = 0; i < tensors.size(); ++i) {
     results.push_back(shapes[i] == *common ? tensors[i] : tensors[i].expand_symint(sizes));
@@ -40,31 +39,34 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double e
   return at::native::cosine_similarity(a, b, dim, eps);
 }
 
-void settle_other_dims(const Tensor& self, const Tensor& indices, std::optional<int64_t> dim) {
-  if (!dim || self.dim() != indices.dim() || *dim < -self.dim() || *dim >= self.dim()) return;
+// The shape that both have outside of `dim`, where it is 1.
+std::optional<Shape> settle_other_dims(const Tensor& self, const Tensor& indices,
+                                       std::optional<int64_t> dim) {
+  if (!dim || self.dim() != indices.dim() || *dim < -self.dim() || *dim >= self.dim()) return {};
   Shape shapes[] = {shape_of(self), shape_of(indices)};
   for (Shape& shape : shapes) shape[c10::maybe_wrap_dim(*dim, self.dim())] = 1;
-  settle_broadcast(shapes);
+  return settle_broadcast(shapes);
 }
 
+// The stock code of PyTorch 2.11 asks whether each size is 1.
 Tensor take_along_dim(const Tensor& self, const Tensor& indices, std::optional<int64_t> dim) {
-  settle_other_dims(self, indices, dim);
-  return at::native::take_along_dim(self, indices, dim);
+  const std::optional<Shape> others = settle_other_dims(self, indices, dim);
+  if (!dim || !others || is_static(*others) || indices.scalar_type() != c10::kLong) {
+    return at::native::take_along_dim(self, indices, dim);
+  }
+  const int64_t along = c10::maybe_wrap_dim(*dim, self.dim());
+  const auto expanded = [&](const Tensor& tensor) {
+    std::vector<c10::SymInt> sizes = sizes_of(*others);
+    sizes[along] = tensor.sym_size(along);
+    return tensor.expand_symint(sizes);
+  };
+  return expanded(self).gather(along, expanded(indices).remainder(self.sym_size(along)));
 }
 
 Tensor& take_along_dim_out(const Tensor& self, const Tensor& indices, std::optional<int64_t> dim,
                            Tensor& out) {
   settle_other_dims(self, indices, dim);
   return at::native::take_along_dim_out(self, indices, dim, out);
-}
-
-Tensor batched_product(const Tensor& a, const Tensor& b) {
-  if (a.dim() > 2 && b.dim() > 2) {
-    Shape batches[] = {shape_of(a), shape_of(b)};
-    for (Shape& batch : batches) batch.pop_back_n(2);
-    settle_broadcast(batches);
-  }
-  return at::native::matmul(a, b);
 }
 
 // The stock code reads plain sizes.
@@ -103,6 +105,14 @@ Shape shape_of(const Tensor& tensor) {
   return shape;
 }
 
+std::vector<c10::SymInt> sizes_of(const Shape& shape) {
+  std::vector<c10::SymInt> sizes;
+  for (const Size& size : shape) sizes.push_back(to_sym_int(size));
+  return sizes;
+}
+
+bool is_static(const Shape& shape) { return llvm::all_of(shape, std::mem_fn(&Size::is_static)); }
+
 std::optional<Shape> settle_broadcast(ArrayRef<Shape> shapes) {
   // Most shapes are the same, which takes no lock to see.
   if (!shapes.empty() && llvm::all_equal(shapes)) return shapes.front();
@@ -118,7 +128,6 @@ std::optional<Shape> settle_broadcast(ArrayRef<Shape> shapes) {
 }
 
 void register_broadcasting_composites(torch::Library& library) {
-  library.impl("matmul", TORCH_FN(batched_product));
   library.impl("broadcast_tensors", TORCH_FN(broadcast_tensors));
   library.impl("cosine_similarity", TORCH_FN(cosine_similarity));
   library.impl("take_along_dim", TORCH_FN(take_along_dim));

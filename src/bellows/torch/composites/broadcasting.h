@@ -14,6 +14,8 @@ class Library;
 namespace bellows {
 
 Shape shape_of(const at::Tensor& tensor);
+std::vector<c10::SymInt> sizes_of(const Shape& shape);
+bool is_static(const Shape& shape);
 
 /// The common shape, or nothing where the stock code has an error to raise.
 std::optional<Shape> settle_broadcast(ArrayRef<Shape> shapes);

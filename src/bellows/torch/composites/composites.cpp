@@ -33,6 +33,7 @@ void register_composites() {
     register_broadcasting_composites(library);
     register_layer_composites(library);
     register_loss_composites(library);
+    register_product_composites(library);
     register_sequence_composites(library);
     library.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_take_data));
   }

@@ -21,6 +21,7 @@ inline bool surely(const c10::SymBool& condition) {
 
 void register_attention_composites(torch::Library& library);
 void register_layer_composites(torch::Library& library);
+void register_product_composites(torch::Library& library);
 void register_loss_composites(torch::Library& library);
 /// Only for the device's autograd key.
 void register_gradient_composites(torch::Library& library);
