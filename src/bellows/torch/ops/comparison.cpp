@@ -81,7 +81,10 @@ Result clamp(const Operand& self, const std::optional<Operand>& low,
   const Pointwise op({&self, low ? &*low : nullptr, high ? &*high : nullptr});
   require(op.dtype() != DType::Bool);
   const auto bound = [&](const Operand& limit) {
-    return limit.is_number() ? op.rounded_coefficient(limit) : op(limit);
+    if (!limit.is_number()) return op(limit);
+    // For bytes, a negative limit wraps up to PyTorch 2.14, and not in 2.15.
+    require(op.dtype() != DType::U8 || limit.host_value().value_or(0) >= 0);
+    return op.rounded_coefficient(limit);
   };
   Value x = op(self);
   if (low) {
