@@ -59,7 +59,7 @@ class Absent(Expectation):
 
 
 class IfDefined(Expectation):
-    """For a target that only some of the supported versions have. In the others, no patch is made."""
+    """For a target that only some supported versions have. In the others, no patch is made."""
 
     def __init__(self, expectation: Expectation) -> None:
         self._expectation = expectation
