@@ -86,13 +86,16 @@ TEST_F(PassDriver, NamesThePassThatBreaksAProgram) {
 
 TEST_F(PassDriver, DumpsEachPassAndWhatItChanged) {
   const Value x = matrix(2, 2);
-  const Value root = (x < x) & (x < x);
+  const Value y = matrix(2, 2);
+  const Value less = x < y;
+  const Value less_again = x < y;
+  const Value root = less & less_again;
   const Linearized work = linearize({root});
   std::ostringstream dump;
   run_passes(passes_for({}), decode(work.key), {work.numbers}, {.dump = &dump});
   const std::string text = dump.str();
   EXPECT_TRUE(text.starts_with("recorded\n%0: f32[$0, $1] = input"));
-  EXPECT_GT(text.find("and(%1, %1)"), text.find("pass share_repeated_indices, "));
+  EXPECT_GT(text.find("and(%2, %2)"), text.find("pass share_repeated_indices, "));
   EXPECT_TRUE(text.ends_with(" us: no change\n")) << text;
 }
 
