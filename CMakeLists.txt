@@ -31,7 +31,7 @@ include(cmake/linker.cmake)
 include(cmake/llvm.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  src/bellows/support/*.cpp src/bellows/ir/*.cpp src/bellows/passes/*.cpp
+  src/bellows/support/*.cpp src/bellows/ir/*.cpp src/bellows/passes/*.cpp src/bellows/schedule/*.cpp
   src/bellows/runtime/*.cpp src/bellows/loops/*.cpp src/bellows/backends/*.cpp)
 add_library(bellows_core STATIC ${core_sources})
 target_include_directories(bellows_core PUBLIC src)

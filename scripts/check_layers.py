@@ -13,6 +13,7 @@ LAYERS = """
     support support/memory
     ir ir/program ir/size ir/graph
     passes
+    schedule
     loops
     runtime/reports runtime runtime/execution runtime/recording
     backends/cpu/target backends/cpu/native backends/cpu/native/simd backends/cpu/plan

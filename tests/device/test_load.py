@@ -13,22 +13,7 @@ from torch import nn
 import torch_bellows
 from tests.compare import assert_same
 from tests.device.support import batch, classifier, train_step
-
-MIB = 2**20
-
-
-class PeakMemory:
-    """The most that the device held within the block, beyond what it held before."""
-
-    def __enter__(self):
-        gc.collect()
-        torch_bellows.sync(wait=True)
-        torch.accelerator.reset_peak_memory_stats()
-        self._before = torch.accelerator.memory_allocated()
-        return self
-
-    def __exit__(self, *error):
-        self.bytes = torch.accelerator.max_memory_allocated() - self._before
+from tests.memory.peaks import MIB, PeakMemory
 
 
 def resident_bytes():
@@ -94,7 +79,7 @@ def test_an_evaluation_loop_that_never_reads_holds_bounded_memory():
         for _ in range(steps):
             correct += (model(images.to("bellows")).argmax(1) == 0).sum()
         assert correct.item() == steps * expected
-    assert peak.bytes < 160 * MIB < steps * images.nbytes / 4
+    assert peak.bytes < 32 * MIB < steps * images.nbytes / 4
 
 
 def test_memory_is_flat_while_counts_and_the_learning_rate_change():

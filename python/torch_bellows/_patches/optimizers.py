@@ -1,4 +1,4 @@
-"""Hooks that end the device's step at `optimizer.step()`."""
+"""Raises late errors before an optimizer changes its state, and ends the device's step after."""
 
 import functools
 import types
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_bellows import _C
+from torch_bellows._naming import device_name
 
 # Any other argument of an optimizer's step may have a type or attributes that the optimizer needs.
 _PLAIN_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
@@ -32,6 +33,16 @@ def _then_settle(closure: Callable[..., Any]) -> Callable[..., Any]:
         return loss
 
     return run
+
+
+def settle_before_scaler(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def method(scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        if str(scaler._device).partition(":")[0] == device_name():
+            _C.settle_checks()
+        return stock(scaler, *args, **kwargs)
+
+    return method
 
 
 def end_step(*_: Any) -> None:

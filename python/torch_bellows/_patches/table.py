@@ -153,6 +153,20 @@ PATCHES = (
         why="Ends the step, so that a training loop needs no `sync()`.",
         off_device="Every optimizer ends the device's step.",
     ),
+    Patch(
+        target="torch.amp:GradScaler.unscale_",
+        expects=Parameters("self", "optimizer"),
+        replace=optimizers.settle_before_scaler,
+        why="After a late error, the scaler would take the next gradients to be unscaled already.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.amp:GradScaler.step",
+        expects=Parameters("self", "optimizer", "*args", "**kwargs"),
+        replace=optimizers.settle_before_scaler,
+        why="The same, and it would leave its scale on a fused optimizer, to be applied twice.",
+        off_device=PASSES_THROUGH,
+    ),
     # torch.distributed, which a build of PyTorch may lack
     Patch(
         target="torch.distributed.distributed_c10d:Backend.backend_capability",

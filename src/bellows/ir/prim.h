@@ -164,6 +164,8 @@ inline bool is_elementwise(Prim prim) {
          category == Category::Math;
 }
 inline bool is_view(Prim prim) { return info(prim).category == Category::View; }
+/// A view that has all of its operand's elements, so that a copy of it would free no memory.
+inline bool is_rearrangement(Prim prim) { return is_view(prim) && prim != Prim::Slice; }
 inline bool has_several_results(Prim prim) { return info(prim).results > 1; }
 
 inline bool is_convolution(Prim prim) {

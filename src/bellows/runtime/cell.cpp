@@ -1,5 +1,6 @@
 #include "bellows/runtime/cell.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -45,32 +46,67 @@ Cell::~Cell() {
 }
 
 void Cell::write(Value value) {
-  const bool is_pending = value->prim != Prim::Input;
-  if (!is_pending || (value_ && value_->is_computed())) earlier_.clear();
-  const bool is_worth_keeping =
-      is_pending && value_ && !value_->error &&
-      (value_->is_computed() || value->newest_check > value_->newest_check);
-  if (is_worth_keeping) {
-    earlier_.push_back(std::move(value_));
-    registry_.overwritten_.add(this);
-  }
-  value_ = std::move(value);
+  const bool is_pending = value->is_pending();
+  if (!is_pending || (this->value() && this->value()->is_computed())) earlier_.clear();
+  if (is_pending && this->value() && !this->value()->error) remember_value(*value.get());
+  value_ = HeldValue(std::move(value));
   writer_ = current_thread();
   if (is_pending) registry_.pending_.add(this);
 }
 
+void Cell::remember_value(const Node& next) {
+  while (!earlier_.empty() && earlier_.back().node.expired()) earlier_.pop_back();
+  const bool is_worth_keeping = value()->is_computed() ||
+                                next.newest_check > value()->newest_check ||
+                                registry_.newest_risk_ > value()->sequence;
+  if (is_worth_keeping) {
+    earlier_.push_back({value().unclaimed(), std::move(value_)});
+  } else {
+    // A reader folds a reshape away, and the elements are the same without it.
+    const Value* elements = &value();
+    while ((*elements)->prim == Prim::Reshape) elements = (*elements)->operands.data();
+    earlier_.push_back({elements->unclaimed()});
+  }
+  registry_.overwritten_.add(this);
+}
+
+bool Cell::keeps_earlier_value() const {
+  return std::ranges::any_of(earlier_, [](const Earlier& each) { return bool(each.kept.get()); });
+}
+
 void Cell::settle() {
-  while (value_->error && !earlier_.empty()) value_ = earlier_.pop_back_val();
-  if (value_->prim != Prim::Input) return;
+  undo_failed_writes();
+  if (value()->is_pending()) return forget_before_computed();
   earlier_.clear();
   registry_.pending_.remove(this);
   registry_.overwritten_.remove(this);
 }
 
+void Cell::undo_failed_writes() {
+  for (; value()->error && !earlier_.empty(); earlier_.pop_back()) {
+    if (auto node = Claim<Node>::renew(earlier_.back().node)) {
+      value_ = HeldValue(Value(std::move(node)));
+    }
+  }
+}
+
+// Values are mostly computed in order, so the search ends at the first that is pending.
+void Cell::forget_before_computed() {
+  Earlier* computed = nullptr;
+  for (Earlier& each : earlier_) {
+    auto node = Claim<Node>::renew(each.node);
+    if (node && node->is_pending()) break;
+    if (!node || node->error) continue;
+    computed = &each;
+    if (!each.kept.get()) each.kept = HeldValue(Value(std::move(node)));
+  }
+  if (computed) earlier_.erase(earlier_.begin(), computed);
+}
+
 void CellRegistry::for_each_pending(FunctionRef<void(Cell&)> visit) {
   pending_.for_each([&](Cell& cell) {
     cell.settle();
-    if (cell.value_->prim != Prim::Input) visit(cell);
+    if (cell.value()->prim != Prim::Input) visit(cell);
   });
 }
 

@@ -7,6 +7,26 @@ namespace bellows {
 /// Names the calling thread. Each thread ends its own steps, and sees its own errors.
 int current_thread();
 
+/// A value that a storage has, or null.
+class HeldValue {
+ public:
+  HeldValue() = default;
+  explicit HeldValue(Value value) : value_(std::move(value)) { value_->hold(); }
+  HeldValue(HeldValue&&) noexcept = default;
+  HeldValue& operator=(HeldValue other) noexcept {
+    std::swap(value_, other.value_);
+    return *this;
+  }
+  ~HeldValue() {
+    if (value_) value_->let_go();
+  }
+
+  const Value& get() const { return value_; }
+
+ private:
+  Value value_;
+};
+
 class CellRegistry;
 
 /// The contents of one storage: a value whose row-major elements are the storage's, in order. Until
@@ -20,14 +40,22 @@ class Cell {
   ~Cell();
 
   /// Null while nothing has been written.
-  const Value& value() const { return value_; }
+  const Value& value() const { return value_.get(); }
   void write(Value value);
 
-  /// The values that a failure would bring back, oldest first.
-  ArrayRef<Value> earlier() const { return earlier_; }
+  /// A value that was overwritten, and that a failure may bring back.
+  struct Earlier {
+    std::weak_ptr<Node> node;
+    /// Set if it is computed, or if what overwrote it is known to be able to fail. Any other lasts
+    /// only while pending work uses it, as an update in place does.
+    HeldValue kept;
+  };
+  /// Oldest first.
+  ArrayRef<Earlier> earlier() const { return earlier_; }
+  bool keeps_earlier_value() const;
   int writer() const { return writer_; }
 
-  /// Call after an execution: forgets the past of a computed value, and undoes a failed one.
+  /// Call after an execution: undoes failed writes, and forgets all before a computed value.
   void settle();
 
  private:
@@ -39,9 +67,13 @@ class Cell {
     bool is_linked = false;
   };
 
+  void remember_value(const Node& next);
+  void undo_failed_writes();
+  void forget_before_computed();
+
   CellRegistry& registry_;
-  Value value_;
-  SmallVector<Value, 1> earlier_;
+  HeldValue value_;
+  SmallVector<Earlier, 1> earlier_;
   int writer_ = 0;
   Link pending_link_;
   Link overwritten_link_;
@@ -55,6 +87,9 @@ class CellRegistry {
   /// Visits the cells that have a past.
   void for_each_overwritten(FunctionRef<void(Cell&)> visit);
   void settle_overwritten();
+
+  /// Says that what has just been recorded may not fit in memory.
+  void note_risk() { newest_risk_ = recorded_node_count(); }
 
  private:
   friend class Cell;
@@ -75,6 +110,7 @@ class CellRegistry {
 
   List<&Cell::pending_link_> pending_;
   List<&Cell::overwritten_link_> overwritten_;
+  uint64_t newest_risk_ = 0;
 };
 
 }  // namespace bellows

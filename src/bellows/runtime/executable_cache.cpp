@@ -25,17 +25,23 @@ ExecutableCache::ExecutableCache(Backend& backend, std::vector<Pass> passes, Pas
       options_(options),
       programs_(kMaxEntries, kMaxKeyBytes) {}
 
-ExecutableCache::Found ExecutableCache::find(const Key& key, const SideTable& numbers) {
-  PreparedProgram* cached = programs_.find(key);
-  if (!cached) return {.program = &programs_.insert(key, prepare(key, {numbers})), .is_new = true};
-  if (cached->guards.hold_for(numbers)) {
+CachedProgram& ExecutableCache::look_up(const Key& key) {
+  CachedProgram* cached = programs_.find(key);
+  return cached ? *cached : programs_.insert(key, {});
+}
+
+ExecutableCache::Found ExecutableCache::prepared(CachedProgram& cached, const Key& key,
+                                                 const SideTable& numbers) {
+  std::optional<PreparedProgram>& program = cached.prepared;
+  if (!program) return {.program = &program.emplace(prepare(key, {numbers})), .is_new = true};
+  if (program->guards.hold_for(numbers)) {
     if (options_.verifies) verify(decode(key), numbers.slots, "recording");
-    return {cached};
+    return {&*program};
   }
-  std::vector<SideTable> samples = cached->samples;
+  std::vector<SideTable> samples = program->samples;
   samples.push_back(numbers);
-  *cached = prepare(key, std::move(samples));
-  return {.program = cached, .has_failed_guard = true};
+  program = prepare(key, std::move(samples));
+  return {.program = &*program, .has_failed_guard = true};
 }
 
 PreparedProgram ExecutableCache::prepare(const Key& key, std::vector<SideTable> samples) const {
@@ -50,7 +56,7 @@ std::vector<const Key*> ExecutableCache::recent_keys(int limit) const {
   std::vector<const Key*> keys;
   for (const auto& entry : programs_.entries()) {
     if (count_of(keys) == limit) break;
-    keys.push_back(&entry.key);
+    if (entry.value.prepared) keys.push_back(&entry.key);
   }
   return keys;
 }

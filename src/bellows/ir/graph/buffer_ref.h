@@ -41,7 +41,8 @@ class BufferRef {
     buffer_->owners_.fetch_add(1, std::memory_order_relaxed);
     return BufferRef(std::unique_ptr<Buffer>(buffer_));
   }
-  bool is_sole_owner() const { return buffer_->owners_.load(std::memory_order_acquire) == 1; }
+  int owners() const { return buffer_->owners_.load(std::memory_order_acquire); }
+  bool is_sole_owner() const { return owners() == 1; }
 
  private:
   Buffer* buffer_ = nullptr;

@@ -109,7 +109,7 @@ SmallVector<Value> make_results(Prim prim, DType dtype, ArrayRef<Value> operands
 
 Value input(DType dtype, ArrayRef<Size> shape, BufferRef buffer) {
   Value result = make_node(Prim::Input, dtype, shape, {});
-  result->buffer = std::move(buffer);
+  result->settle(std::move(buffer));
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "bellows/ir/graph/node.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -9,7 +10,12 @@ namespace bellows {
 namespace {
 
 std::atomic<int64_t> pending_nodes{0};
+std::atomic<int64_t> pinned_nodes{0};
+std::atomic<int64_t> pinned_bytes{0};
 uint64_t recorded_nodes = 0;
+
+// Keeps a loose bound from overflowing the total.
+constexpr double kMostPinnedBytes = 1 << 30;
 
 // The operands that the outermost destructor on this thread has yet to release.
 thread_local SmallVector<Value, 16>* unreleased = nullptr;
@@ -32,6 +38,7 @@ Node::Node(Prim prim, DType dtype, ArrayRef<Size> shape)
 // Releasing a long chain by recursion would overflow the stack.
 Node::~Node() {
   if (prim != Prim::Input) pending_nodes.fetch_sub(1, std::memory_order_relaxed);
+  unpin();
   if (operands.empty()) return;
   if (unreleased) {
     for (Value& operand : operands) unreleased->push_back(std::move(operand));
@@ -45,8 +52,11 @@ Node::~Node() {
 
 void Node::settle(BufferRef result) {
   if (prim != Prim::Input) pending_nodes.fetch_sub(1, std::memory_order_relaxed);
+  if (holders > 0 && is_rearrangement(prim)) operands[0]->let_go();
   prim = Prim::Input;
   buffer = std::move(result);
+  unpin();
+  if (buffer && holders == 0) pin();
   newest_check = 0;
   operands.clear();
   attrs = {};
@@ -57,6 +67,37 @@ void Node::settle(BufferRef result) {
 void Node::settle(std::shared_ptr<const Error> failure) {
   settle(BufferRef());
   error = std::move(failure);
+}
+
+void Node::hold() {
+  for (Node* node = this; node->holders++ == 0; node = node->operands[0].get()) {
+    node->unpin();
+    if (!is_rearrangement(node->prim)) return;
+  }
+}
+
+void Node::let_go() {
+  for (Node* node = this; --node->holders == 0; node = node->operands[0].get()) {
+    if (node->buffer) node->pin();
+    if (!is_rearrangement(node->prim)) return;
+  }
+}
+
+void Node::pin() {
+  if (shape.empty()) return;
+  double bytes = byte_size(dtype);
+  for (const Size& size : shape) {
+    bytes *= static_cast<double>(size.is_static() ? size.constant() : size.range().high);
+  }
+  pinned_bytes_ = static_cast<int64_t>(std::clamp(bytes, 1.0, kMostPinnedBytes));
+  pinned_nodes.fetch_add(1, std::memory_order_relaxed);
+  pinned_bytes.fetch_add(pinned_bytes_, std::memory_order_relaxed);
+}
+
+void Node::unpin() {
+  if (!is_pinned()) return;
+  pinned_nodes.fetch_sub(1, std::memory_order_relaxed);
+  pinned_bytes.fetch_sub(std::exchange(pinned_bytes_, 0), std::memory_order_relaxed);
 }
 
 std::optional<int64_t> Symbol::value() const {
@@ -92,6 +133,11 @@ void for_each_dependency(const Node& node, FunctionRef<void(const Claim<Node>&)>
 }
 
 int64_t pending_node_count() { return pending_nodes.load(std::memory_order_relaxed); }
+
+Pinned pinned() {
+  return {pinned_nodes.load(std::memory_order_relaxed),
+          pinned_bytes.load(std::memory_order_relaxed)};
+}
 
 uint64_t recorded_node_count() { return recorded_nodes; }
 

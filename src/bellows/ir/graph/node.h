@@ -22,6 +22,14 @@ struct CheckInfo {
   std::shared_ptr<Site> site;
 };
 
+/// What is known of the elements of a computed integer value. Labels often have one marker that lies
+/// apart from the rest, as -100 does, so the range is also given without either end.
+struct ElementRanges {
+  Range all;
+  Range without_lowest;
+  Range without_highest;
+};
+
 /// Puts the details in the places of the `{}` in a message.
 std::string with_details(std::string message, ArrayRef<std::string> details);
 
@@ -52,11 +60,19 @@ struct Node : Claimable {
   void settle(BufferRef result);
   void settle(std::shared_ptr<const Error> failure);
 
+  /// For a storage that starts or ceases to have this value. A hold on a pending rearrangement is
+  /// also one on its operand.
+  void hold();
+  void let_go();
+  /// Whether it is computed, no scalar, and held by no storage, so that eager would have freed it.
+  bool is_pinned() const { return pinned_bytes_ > 0; }
+
   Prim prim;
   DType dtype;
   bool has_symbols = false;
   /// Scratch for the traversal in progress, and -1 outside of one.
   int mark = -1;
+  int holders = 0;
   /// The order of recording.
   uint64_t sequence;
   /// The sequence of the newest Check that this depends on, or 0.
@@ -71,6 +87,13 @@ struct Node : Claimable {
   BufferRef buffer;
   std::shared_ptr<const CheckInfo> check;
   std::shared_ptr<const Error> error;
+  std::unique_ptr<const ElementRanges> ranges;
+
+ private:
+  void pin();
+  void unpin();
+
+  int64_t pinned_bytes_ = 0;
 };
 
 inline DType Value::dtype() const { return get()->dtype; }
@@ -85,6 +108,14 @@ void for_each_dependency(const Node& node, FunctionRef<void(const Claim<Node>&)>
 
 /// How many nodes in the process wait to be computed.
 int64_t pending_node_count();
+
+/// The pinned nodes of the process. Only pending work keeps them in memory.
+struct Pinned {
+  int64_t nodes;
+  /// Goes by the bounds of sizes that depend on data.
+  int64_t bytes;
+};
+Pinned pinned();
 
 /// How many nodes have ever been made.
 uint64_t recorded_node_count();

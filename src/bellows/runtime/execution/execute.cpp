@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 
+#include "bellows/ir/graph/element_ranges.h"
 #include "bellows/runtime/execution/execution_log.h"
 #include "bellows/runtime/execution/failures.h"
 #include "bellows/runtime/execution/linearize.h"
+#include "bellows/runtime/execution/pieces.h"
 #include "bellows/runtime/runtime.h"
 
 namespace bellows {
@@ -44,68 +47,160 @@ void settle_reshape(const Value& value) {
   const BufferRef& buffer = value->operands[0]->buffer;
   bool is_ready = resident(buffer).host != nullptr && !resident(buffer).device;
   for_each_dependency(*value.get(), [&](const auto& other) { is_ready &= other->is_computed(); });
-  if (is_ready) value->settle(buffer.share());
+  if (!is_ready) return;
+  keep_element_ranges(*value.get());
+  value->settle(buffer.share());
 }
 
-Stop execute_once(std::vector<Value> roots, std::string_view cause) {
-  for (const Value& root : roots) settle_reshape(root);
-  std::erase_if(roots, [](const Value& root) { return !root->is_pending(); });
-  if (roots.empty()) return {};
+// Work that nobody has asked for yet is optional: if it fails, it stays pending.
+enum class Need : uint8_t { Required, Optional };
 
-  Runtime& device = runtime();
-  const auto start = std::chrono::steady_clock::now();
-  const Linearized work = linearize(roots);
-  const ExecutableCache::Found found = device.executables.find(work.key, work.numbers);
-  Outcome outcome = run_and_record(found, work.key, HandOver(work).arguments, cause, start);
+// Optional work would fail again, until the error has been raised.
+thread_local bool has_deferred_error = false;
 
-  Stop stop;
-  if (outcome.failure) {
-    stop = settle_failure(work, *outcome.failure, roots);
-  } else {
-    for (size_t i = 0; i < work.outputs.size(); ++i) {
-      work.nodes[work.outputs[i]]->settle(std::move(outcome.outputs[i]));
-    }
-    device.cells.settle_overwritten();
+/// One request to compute some roots, which takes one execution or several.
+class Request {
+ public:
+  Request(std::vector<Value> roots, Need need, std::string_view cause)
+      : roots_(std::move(roots)), need_(need), cause_(cause) {
+    for (const Value& root : roots_) settle_reshape(root);
+    std::erase_if(roots_, [](const Value& root) { return !root->is_pending(); });
+    if (!roots_.empty()) work_ = linearize(roots_);
   }
-  device.checks.forget_settled();
-  device.host->after_execution();
-  return stop;
-}
+
+  bool leaves_pinned() const { return work_.leaves_pinned; }
+  bool was_deferred() const { return was_deferred_; }
+
+  Stop run() {
+    if (roots_.empty()) return {};
+    CachedProgram& cached = runtime().executables.look_up(work_.key);
+    const Schedule& schedule = update_schedule(cached, work_);
+    if (!schedule.follows_recording) return run_work(cached);
+
+    std::vector<std::vector<Value>> pieces = roots_of_pieces(schedule, work_);
+    pieces.push_back(roots_);
+    // Each piece's claims go as it ends, so that the next one can free what it reads.
+    for (std::vector<Value>& piece : pieces) {
+      std::erase_if(piece, [](const Value& root) { return !root->is_pending(); });
+      if (piece.empty()) continue;
+      work_ = {};
+      work_ = linearize(piece, Keep::AllNeeded, Order::Recorded);
+      Stop stop = run_work(runtime().executables.look_up(work_.key));
+      if (stop.error || was_deferred_) return stop;
+      piece.clear();
+    }
+    return {};
+  }
+
+ private:
+  Stop run_work(CachedProgram& cached) {
+    Runtime& device = runtime();
+    const auto found = device.executables.prepared(cached, work_.key, work_.numbers);
+    Outcome outcome = run_and_record(found, work_.key, HandOver(work_).arguments, cause_, start_);
+
+    Stop stop;
+    if (!outcome.failure) {
+      settle_outputs(std::move(outcome.outputs));
+    } else if (need_ == Need::Optional && !has_used_up_inputs(work_)) {
+      was_deferred_ = has_deferred_error = true;
+    } else {
+      stop = settle_failure(work_, *outcome.failure, roots_);
+      has_deferred_error = false;
+    }
+    device.checks.forget_settled();
+    device.host->after_execution();
+    start_ = std::chrono::steady_clock::now();
+    return stop;
+  }
+
+  void settle_outputs(std::vector<BufferRef> buffers) {
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      Node& node = *work_.nodes[work_.outputs[i]];
+      keep_element_ranges(node);
+      node.settle(std::move(buffers[i]));
+    }
+    runtime().cells.settle_overwritten();
+  }
+
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::vector<Value> roots_;
+  Need need_;
+  std::string_view cause_;
+  Linearized work_;
+  bool was_deferred_ = false;
+};
 
 // Eager would have stopped at the failure that was recorded first, so that is the one to raise.
-[[noreturn]] void raise_first(Stop first, std::string_view cause) {
-  for (Stop next; (next = execute_once(runtime().checks.own(), cause)).error;) {
+void raise_first(Stop first, std::string_view cause) {
+  if (!first.error) return;
+  for (Stop next; (next = Request(runtime().checks.own(), Need::Required, cause).run()).error;) {
     if (next.sequence < first.sequence) first = next;
   }
   throw Error(*first.error);
 }
 
 void execute(std::vector<Value> roots, std::string_view cause) {
-  if (const Stop stop = execute_once(std::move(roots), cause); stop.error) raise_first(stop, cause);
+  Stop stop = Request(std::move(roots), Need::Required, cause).run();
+  raise_first(std::move(stop), cause);
+}
+
+// Appends the calling thread's checks, and all that it has written.
+std::vector<Value> with_pending_roots(std::vector<Value> roots) {
+  llvm::append_range(roots, runtime().checks.own());
+  const auto first_cell = std::ssize(roots);
+  runtime().cells.for_each_pending([&](Cell& cell) {
+    const bool is_free = is_trivial(*cell.value().get()) && !cell.keeps_earlier_value();
+    if (cell.writer() == current_thread() && !is_free) roots.push_back(cell.value());
+  });
+  // The order of cells depends on earlier steps, and the order of roots is part of the cache key.
+  std::ranges::sort(roots.begin() + first_cell, roots.end(), {},
+                    [](const Value& root) { return root->sequence; });
+  return roots;
+}
+
+bool try_with_pending(std::vector<Value> roots, std::string_view cause) {
+  if (has_deferred_error) return false;
+  Stop stop;
+  try {
+    Request request(with_pending_roots(std::move(roots)), Need::Optional, cause);
+    stop = request.run();
+    if (request.was_deferred()) return false;
+  } catch (const Error&) {
+    has_deferred_error = true;
+    return false;
+  }
+  raise_first(std::move(stop), cause);
+  return true;
+}
+
+void compute_for_reading(ArrayRef<Value> values, std::string_view cause) {
+  std::optional<Request> request(std::in_place, values.vec(), Need::Required, cause);
+  if (request->leaves_pinned()) {
+    request.reset();
+    if (try_with_pending(values.vec(), cause)) return;
+    request.emplace(values.vec(), Need::Required, cause);
+  }
+  Stop stop = request->run();
+  request.reset();
+  raise_first(std::move(stop), cause);
 }
 
 }  // namespace
 
 void compute(ArrayRef<Value> values, std::string_view cause) {
   const auto is_pending = [](const Value& value) { return value->is_pending(); };
-  if (std::ranges::any_of(values, is_pending)) execute(values.vec(), cause);
+  if (std::ranges::any_of(values, is_pending)) compute_for_reading(values, cause);
   for (const Value& value : values) {
     if (value->error) throw Error(*value->error);
   }
 }
 
 void compute_pending(std::string_view cause) {
-  std::vector<Value> roots = runtime().checks.own();
-  const auto check_count = std::ssize(roots);
-  runtime().cells.for_each_pending([&](Cell& cell) {
-    const bool is_free = is_trivial(*cell.value().get()) && cell.earlier().empty();
-    if (cell.writer() == current_thread() && !is_free) roots.push_back(cell.value());
-  });
-  // The order of cells depends on earlier steps, and the order of roots is part of the cache key.
-  std::ranges::sort(roots.begin() + check_count, roots.end(), {},
-                    [](const Value& root) { return root->sequence; });
-  execute(std::move(roots), cause);
+  has_deferred_error = false;
+  execute(with_pending_roots({}), cause);
 }
+
+bool try_compute_pending(std::string_view cause) { return try_with_pending({}, cause); }
 
 void compute_checks(std::string_view cause) { execute(runtime().checks.own(), cause); }
 

@@ -44,9 +44,6 @@ void spread_errors(ArrayRef<Value> extra_roots) {
   };
   for (const Value& root : extra_roots) add(root);
   for (const Value& check : runtime().checks.all()) add(check);
-  runtime().cells.for_each_overwritten([&](Cell& cell) {
-    for (const Value& value : cell.earlier()) add(value);
-  });
   runtime().cells.for_each_pending([&](Cell& cell) { add(cell.value()); });
   // NOLINTNEXTLINE(modernize-loop-convert): the vector grows meanwhile.
   for (size_t i = 0; i < nodes.size(); ++i) for_each_dependency(*nodes[i], add);
@@ -61,6 +58,15 @@ void spread_errors(ArrayRef<Value> extra_roots) {
   runtime().cells.settle_overwritten();
 }
 
+// A failed node lets go of its operands, and with them of what a cell may have to go back to.
+void claim_earlier_values(std::vector<Value>& claims) {
+  runtime().cells.for_each_overwritten([&](const Cell& cell) {
+    for (const Cell::Earlier& earlier : cell.earlier()) {
+      if (auto node = Claim<Node>::renew(earlier.node)) claims.emplace_back(std::move(node));
+    }
+  });
+}
+
 Stop stop_all(const Linearized& work, const Error& failure) {
   const auto error = std::make_shared<const Error>(failure);
   for (const auto& node : work.nodes) {
@@ -72,14 +78,17 @@ Stop stop_all(const Linearized& work, const Error& failure) {
   return {error};
 }
 
+bool is_used_up(const Node& node) {
+  return node.is_computed() && (!node.buffer || resident(node.buffer).is_spent());
+}
+
 Stop stop_at(const Linearized& work, const Failure& failure) {
   if (failure.instruction == Failure::kAll) return stop_all(work, *failure.error);
   Node& node = *work.nodes[failure.instruction];
   const ErrorPtr error = error_of(node, failure);
   fail_node(node, error);
   for (const auto& other : work.nodes) {
-    if (!other->is_computed()) continue;
-    if (!other->buffer || resident(other->buffer).is_spent()) other->settle(error);
+    if (is_used_up(*other)) other->settle(error);
   }
   return {error, node.sequence};
 }
@@ -87,9 +96,15 @@ Stop stop_at(const Linearized& work, const Failure& failure) {
 }  // namespace
 
 Stop settle_failure(const Linearized& work, const Failure& failure, ArrayRef<Value> roots) {
+  std::vector<Value> claims = roots.vec();
+  claim_earlier_values(claims);
   Stop stop = stop_at(work, failure);
-  spread_errors(roots);
+  spread_errors(claims);
   return stop;
+}
+
+bool has_used_up_inputs(const Linearized& work) {
+  return std::ranges::any_of(work.nodes, [](const auto& node) { return is_used_up(*node); });
 }
 
 void drop_checks_after(uint64_t sequence) {

@@ -20,6 +20,9 @@ struct Stop {
 /// that depend on those. Takes cells back to their last good values.
 Stop settle_failure(const Linearized& work, const Failure& failure, ArrayRef<Value> roots);
 
+/// Whether stopped work cannot be run again.
+bool has_used_up_inputs(const Linearized& work);
+
 /// For an operator that gives up halfway: drops the checks that are newer than a sequence.
 void drop_checks_after(uint64_t sequence);
 

@@ -1,5 +1,7 @@
 #include "bellows/runtime/execution/linearize.h"
 
+#include <llvm/ADT/DenseSet.h>
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -29,15 +31,12 @@ class Linearizer {
     for (const auto* node : stack_) (*node)->mark = -1;
   }
 
-  Linearized run(ArrayRef<Value> roots, Keep keep) {
+  Linearized run(ArrayRef<Value> roots, Keep keep, Order order) {
+    if (order == Order::Recorded) {
+      for (const Claim<Node>* node : work_in_recorded_order(roots)) visit(*node);
+    }
     for (const Value& root : roots) visit(root);
-    runtime().cells.for_each_overwritten([&](const Cell& cell) {
-      if (cell.value()->mark < 0 || cell.value()->prim == Prim::Input) return;
-      entries_[cell.value()->mark].is_root = true;
-      for (const Value& value : cell.earlier()) {
-        if (value->mark >= 0) ++entries_[value->mark].uses;
-      }
-    });
+    runtime().cells.for_each_overwritten([&](const Cell& cell) { release_superseded(cell); });
     keep == Keep::AllNeeded ? choose_outputs(roots) : list_outputs(roots);
     result_.key = key_.finish(result_.outputs);
     for (const auto& node : result_.nodes) node->mark = -1;
@@ -47,9 +46,51 @@ class Linearizer {
  private:
   struct Entry {
     int uses = 0;  // The claims that this work accounts for.
+    int released_holds = 0;
     bool needed_later = false;
     bool is_root = false;
   };
+
+  // Sources are left out, and so come just before their first use: their ages differ between steps.
+  static std::vector<const Claim<Node>*> work_in_recorded_order(ArrayRef<Value> roots) {
+    std::vector<const Claim<Node>*> work;
+    llvm::DenseSet<const Node*> seen;
+    const auto add = [&](const Claim<Node>& node) {
+      const bool is_work = info(node->prim).category != Category::Source && !is_trivial(*node.get());
+      if (is_work && seen.insert(node.get()).second) work.push_back(&node);
+    };
+    for (const Value& root : roots) add(root);
+    // NOLINTNEXTLINE(modernize-loop-convert): the vector grows meanwhile.
+    for (size_t i = 0; i < work.size(); ++i) for_each_dependency(*work[i]->get(), add);
+    std::ranges::sort(work, {}, [](const Claim<Node>* node) { return (*node)->sequence; });
+    return work;
+  }
+
+  // Once a later value of a cell is stored, the cell will never go back to the ones before it.
+  void release_superseded(const Cell& cell) {
+    const Node* latest = cell.value().get();
+    ArrayRef<Cell::Earlier> superseded = cell.earlier();
+    if (latest->mark < 0 || !latest->is_pending()) {
+      latest = nullptr;
+      for (size_t i = 0; i < cell.earlier().size(); ++i) {
+        const auto node = cell.earlier()[i].node.lock();
+        if (!node || !node->is_pending()) continue;
+        if (node->mark < 0) break;
+        if (node->claims() <= entries_[node->mark].uses) continue;
+        latest = node.get();
+        superseded = cell.earlier().take_front(i);
+      }
+      if (!latest) return;
+    }
+    for (const Cell::Earlier& earlier : superseded) {
+      const Value& value = earlier.kept.get();
+      if (!value) continue;
+      entries_[latest->mark].is_root = true;
+      if (value->mark < 0) continue;
+      ++entries_[value->mark].uses;
+      ++entries_[value->mark].released_holds;
+    }
+  }
 
   // Depth first, without recursion: graphs may be long chains.
   void visit(const Claim<Node>& root) {
@@ -181,26 +222,33 @@ class Linearizer {
   void choose_outputs(ArrayRef<Value> roots) {
     for (const Value& root : roots) entries_[root->mark].is_root = true;
     auto input = result_.inputs.rbegin();
+    int64_t pinned_nodes = pinned().nodes;
     for (int id = count_of(entries_) - 1; id >= 0; --id) {
       Entry& entry = entries_[id];
       const std::shared_ptr<Node>& node = result_.nodes[id];
       const bool is_needed = entry.is_root || entry.needed_later || node->claims() > entry.uses;
+      const bool will_be_pinned =
+          is_needed && !node->shape.empty() && node->holders == entry.released_holds;
       if (node->prim == Prim::Input) {
+        pinned_nodes += int{will_be_pinned} - int{node->is_pinned()};
         (input++)->is_donated = !is_needed;
         if (!is_needed) key_.mark_donated(id);
       } else if (!is_needed) {
         continue;
       } else if (entry.is_root || symbols_.contains(id) || !can_stay_pending(*node)) {
+        pinned_nodes += int{will_be_pinned};
         result_.outputs.push_back(id);
       } else {
         for (const Value& operand : node->operands) entries_[operand->mark].needed_later = true;
       }
     }
     std::ranges::reverse(result_.outputs);
+    result_.leaves_pinned = pinned_nodes > 0;
   }
 
+  // A slice that waited would keep all of its operand in memory.
   static bool can_stay_pending(const Node& node) {
-    return is_view(node.prim) || has_several_results(node.prim) ||
+    return is_rearrangement(node.prim) || is_trivial(node) || has_several_results(node.prim) ||
            info(node.prim).category == Category::Source;
   }
 
@@ -219,7 +267,9 @@ class Linearizer {
 
 }  // namespace
 
-Linearized linearize(ArrayRef<Value> roots, Keep keep) { return Linearizer().run(roots, keep); }
+Linearized linearize(ArrayRef<Value> roots, Keep keep, Order order) {
+  return Linearizer().run(roots, keep, order);
+}
 
 bool is_trivial(const Node& node) {
   if (node.has_symbols) return false;

@@ -20,17 +20,24 @@ struct Linearized {
     bool is_donated = false;
   };
   std::vector<Input> inputs;
+
+  /// Whether some node will be pinned after this work has run.
+  bool leaves_pinned = false;
 };
 
 /// `OnlyRoots` is for showing a graph: the only other outputs are symbols, and none of the inputs
 /// is donated.
 enum class Keep : uint8_t { AllNeeded, OnlyRoots };
 
+/// Depth first from the roots is the quicker to find, and keeps a consumer near its operands.
+enum class Order : uint8_t { DepthFirst, Recorded };
+
 /// Collects what the pending `roots` need. The outputs are the roots, and every value that
 /// is claimed from outside of this work. An input that is not is donated.
 ///
-/// The earlier values of a cell whose value is part of the work do not count as claimed.
-Linearized linearize(ArrayRef<Value> roots, Keep keep = Keep::AllNeeded);
+/// A cell's earlier value does not count as claimed if a later one is part of the work.
+Linearized linearize(ArrayRef<Value> roots, Keep keep = Keep::AllNeeded,
+                     Order order = Order::DepthFirst);
 
 /// Whether a pending value is a view of scalars or of an iota, which is free to leave pending.
 bool is_trivial(const Node& node);

@@ -4,18 +4,34 @@
 
 #include "bellows/ir/graph/node.h"
 #include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/runtime.h"
+#include "bellows/support/memory/headroom.h"
 #include "bellows/support/memory/memory.h"
+#include "bellows/support/memory/memory_limit.h"
 
 namespace bellows {
 namespace {
 
 constexpr int64_t kNodeLimit = 20000;
-constexpr int64_t kByteLimit = int64_t{128} << 20;
+constexpr int64_t kPinnedLimit = int64_t{16} << 20;
+// Up to here, a cut leaves an error for the place where the user expects it.
+constexpr int64_t kPinnedLimitWithError = int64_t{128} << 20;
+// Asking the system for its headroom is not worth it below this.
+constexpr double kLeastRiskyBytes = 16 << 20;
+// Steps that are alike differ by what the script keeps, such as its losses.
+constexpr double kProvenMargin = 1.05;
+constexpr std::string_view kPinnedCause = "the graph reached its limit in bytes held";
 
 struct Progress {
   int64_t nodes = 0;
-  int64_t uploaded = 0;
-  int64_t allocated_at_start = 0;
+  // What this thread's last cut left pinned, which is the business of others.
+  int64_t pinned_by_others = 0;
+  // All the step's storages at their bounds, as if none were ever freed.
+  double storage_bytes = 0;
+  // The most of that, with what was allocated before, that a step is known to fit with.
+  double proven_bytes = 0;
+  // One of the storages has a bound beyond all memory, so no earlier step vouches for this one.
+  bool is_unbounded = false;
   // A hash of the last 16 operators, and its value at the last cut.
   uint64_t recent = 0;
   uint64_t anchor = 0;
@@ -23,12 +39,27 @@ struct Progress {
 
 thread_local Progress progress;
 
+// 0 for a step that is no larger than one that has fitted.
+double unproven_bytes() {
+  if (progress.storage_bytes < kLeastRiskyBytes) return 0;
+  const double bytes = progress.storage_bytes + static_cast<double>(memory_use().allocated);
+  return bytes > progress.proven_bytes ? bytes : 0;
+}
+
+bool may_run_out_of_memory() {
+  if (progress.is_unbounded) return true;
+  return unproven_bytes() > 0 && progress.storage_bytes > static_cast<double>(memory_headroom());
+}
+
 }  // namespace
 
 void end_step(std::string_view cause) {
-  progress.nodes = progress.uploaded = 0;
+  const double bytes = std::exchange(progress.is_unbounded, false) ? 0 : unproven_bytes();
+  progress.nodes = 0;
+  progress.storage_bytes = 0;
   compute_pending(cause);
-  progress.allocated_at_start = memory_use().allocated;
+  progress.proven_bytes = std::max(progress.proven_bytes, bytes * kProvenMargin);
+  progress.pinned_by_others = pinned().bytes;
 }
 
 void note_operator(uint64_t name, int64_t nodes) {
@@ -42,13 +73,29 @@ void note_operator(uint64_t name, int64_t nodes) {
   end_step("the graph reached its limit in nodes");
 }
 
-void note_upload(int64_t bytes) {
-  if (progress.uploaded >= kByteLimit) {
-    const int64_t growth = memory_use().allocated - progress.allocated_at_start;
-    progress.uploaded = std::clamp<int64_t>(growth, 0, progress.uploaded);
-    if (progress.uploaded >= kByteLimit) end_step("the graph reached its limit in bytes held");
+void release_pinned_memory() {
+  progress.pinned_by_others = std::min(progress.pinned_by_others, pinned().bytes);
+  const int64_t bytes = pinned().bytes - progress.pinned_by_others;
+  if (bytes < kPinnedLimit) return;
+  if (try_compute_pending(kPinnedCause)) {
+    progress.pinned_by_others = pinned().bytes;
+  } else if (bytes >= kPinnedLimitWithError) {
+    end_step(kPinnedCause);
   }
-  progress.uploaded += bytes;
+}
+
+void note_storage(const Size& bytes) {
+  static const int64_t limit = memory_limit();
+  const int64_t bound = bytes.is_static() ? bytes.constant() : bytes.range().high;
+  progress.storage_bytes += static_cast<double>(bound);
+  if (bound <= limit) return;
+  progress.is_unbounded = true;
+  runtime().cells.note_risk();
+}
+
+// Runs forward and backward whole, since to run only what the checks need would cut through both.
+void meet_late_errors(std::string_view cause) {
+  if (!runtime().checks.own().empty() || may_run_out_of_memory()) end_step(cause);
 }
 
 }  // namespace bellows

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "bellows/ir/size/size.h"
+
 // When pending work runs although nothing reads it. The caller holds the graph's lock.
 
 namespace bellows {
@@ -14,7 +16,15 @@ void end_step(std::string_view cause);
 /// step when the graph has grown too long, at a place that comes again in a loop.
 void note_operator(uint64_t name, int64_t nodes);
 
-/// Call before copying from the host. Ends the step when pending work holds too many such copies.
-void note_upload(int64_t bytes);
+/// Call before the host makes a buffer for the device, as an upload or a fallback does. Runs the
+/// pending work if that keeps much in memory that eager would have freed.
+void release_pinned_memory();
+
+/// Call for each new storage.
+void note_storage(const Size& bytes);
+
+/// Call before the host changes state that a late error could not take back. Ends the step if it
+/// has checks, or might run out of memory.
+void meet_late_errors(std::string_view cause);
 
 }  // namespace bellows

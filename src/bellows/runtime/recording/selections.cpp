@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bellows/ir/graph/element_ranges.h"
 #include "bellows/ir/graph/expression.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
@@ -80,6 +81,14 @@ std::optional<Size> limit_of(const Value& index) {
   return std::nullopt;
 }
 
+bool is_within(Range range, const Size& extent, bool wraps) {
+  if (range.low > range.high) return true;
+  if (range.low <= -kUnbounded || range.high == kUnbounded || (range.low < 0 && !wraps)) {
+    return false;
+  }
+  return surely(is_at_most(std::max(range.high + 1, -range.low), extent));
+}
+
 }  // namespace
 
 Size count_true(const Value& mask) {
@@ -129,7 +138,9 @@ Value checked_index(const Value& index, const Size& extent, Negatives negatives,
 
   const Value wide = cast(index, DType::I64);
   const Value limit = size_value(extent);
+  // It wraps even where no element is negative, or the next batch might be another graph.
   const Value wrapped = wraps ? select(wide < 0, wide + limit, wide) : wide;
+  if (is_within(element_range(index), extent, wraps)) return wrapped;
   // One reduction both finds a bad index and says which. The least integer stands for none.
   const Value none = constant_bits(lowest_bits(DType::I64), DType::I64);
   const Value is_bad = (wrapped < 0) | (wrapped >= limit);

@@ -21,8 +21,8 @@ Value known_coordinates(const Value& mask, const Size& count);
 enum class Negatives : uint8_t { Refuse, Wrap };
 
 /// An integer index as an I64 in [0, extent), with a check unless it is in range by construction,
-/// as the results of `true_coordinates`, `arg_sort` and `iota` are. The message may have one `{}`
-/// for a bad index and then one for the extent.
+/// as the results of `true_coordinates`, `arg_sort` and `iota` are, or by `element_range`. The
+/// message may have one `{}` for a bad index and then one for the extent.
 Value checked_index(const Value& index, const Size& extent, Negatives negatives, ErrorKind kind,
                     std::string message);
 

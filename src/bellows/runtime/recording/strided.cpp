@@ -11,6 +11,9 @@ namespace {
 
 // A slice's step is structure. A long one, such as a diagonal's, changes with the tensor's size.
 constexpr int64_t kMaxSliceStep = 16;
+// From these sizes on, a write finds its elements one by one rather than copy what is around them.
+constexpr int64_t kLargeSlab = 1 << 18;
+constexpr int64_t kUpdatesPerSlab = 16;
 
 // A reshape, or a slice if `dim` is set.
 struct Cut {
@@ -166,6 +169,17 @@ std::optional<Dims> whole_order(const Geometry& view, const Size& storage_elemen
   return dense_order(view);
 }
 
+// A write through several slices rebuilds all but the last, as `cache[0, t] = x` would `cache[0]`.
+bool copies_large_slab(ArrayRef<Value> parts, const Value& update) {
+  const auto is_slice = [&](const Value& part) {
+    return part->prim == Prim::Slice && part.get() != parts.front().get();
+  };
+  const auto* slab = std::ranges::find_if(parts, is_slice);
+  if (slab == parts.end() || (*slab)->has_symbols || update->has_symbols) return false;
+  const int64_t elements = slab->numel().constant();
+  return elements >= kLargeSlab && elements >= kUpdatesPerSlab * update.numel().constant();
+}
+
 // Most views are a box within their base, perhaps transposed, and only its first size is symbolic.
 // Plain integers find those many times faster than `decode` does. Null for any other view.
 Value read_box(const Value& base, const Geometry& view) {
@@ -232,13 +246,15 @@ Value as_whole_base(const Geometry& view, const Size& storage_elements, const Va
 
 Value write_strided(const Value& base, const Geometry& view, const Value& update) {
   if (view.numel() == 0) return base;
-  const auto decoded = decode_either_way(base, view);
-  if (!decoded) {
+  const auto scattered = [&](bool is_unique) {
     return scatter(flatten(base), update, {-1}, {flat_positions(base, view)}, Combiner::Replace,
-                   false);
-  }
+                   is_unique);
+  };
+  const auto decoded = decode_either_way(base, view);
+  if (!decoded) return scattered(false);
   SmallVector<Value> parts{base};
   for (const Cut& cut : decoded->cuts) parts.push_back(apply(cut, parts.back()));
+  if (copies_large_slab(parts, update)) return reshape(scattered(true), base.shape());
   Value result = permute(reshape(update, sizes_at(view, sorted(decoded->dims))),
                          sorting(sorting(decoded->dims)));
   for (const Cut& cut : llvm::reverse(decoded->cuts)) {

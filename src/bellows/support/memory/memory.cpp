@@ -113,8 +113,13 @@ class Heap {
 
   void count(int64_t bytes) {
     allocated_ += bytes;
-    peak_ = std::max(peak_, allocated_);
+    peak_ = std::max(peak_, allocated_ + on_device_);
     highest_ = std::max(highest_, allocated_);
+  }
+
+  void count_on_device(int64_t bytes) {
+    on_device_ += bytes;
+    count(0);
   }
 
   void release_all() {
@@ -140,8 +145,10 @@ class Heap {
          readable(bytes), ") with ", readable(allocated_), " in use");
   }
 
-  MemoryUse use() const { return {allocated_, peak_, std::max(allocated_, resident())}; }
-  void reset_peak() { peak_ = allocated_; }
+  MemoryUse use() const {
+    return {allocated_ + on_device_, peak_, std::max(allocated_, resident()) + on_device_};
+  }
+  void reset_peak() { peak_ = allocated_ + on_device_; }
 
  private:
   Arena& arena_for(int64_t bytes) { return bytes < kLargeBlock ? small_ : large_; }
@@ -159,6 +166,7 @@ class Heap {
   Arena small_{64 * kMiB};
   Arena large_{1024 * kMiB};
   int64_t allocated_ = 0;
+  int64_t on_device_ = 0;
   int64_t peak_ = 0;
   int64_t highest_ = 0;  // As `peak_`, but resetting a statistic must not cost page faults.
   time_t next_sweep_ = 0;
@@ -200,6 +208,8 @@ Memory allocate(int64_t bytes) {
 }
 
 void check_allocatable(int64_t bytes) { LockedHeap()->check(bytes); }
+
+void count_device_memory(int64_t bytes) { LockedHeap()->count_on_device(bytes); }
 
 MemoryUse memory_use() { return LockedHeap()->use(); }
 

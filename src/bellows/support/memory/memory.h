@@ -16,6 +16,9 @@ Memory allocate(int64_t bytes);
 /// Raises as `allocate` would for a size that this machine can never hold.
 void check_allocatable(int64_t bytes);
 
+/// Adds to the statistics what a device's own allocator has taken, or with a negative number freed.
+void count_device_memory(int64_t bytes);
+
 struct MemoryUse {
   int64_t allocated;
   int64_t peak_allocated;

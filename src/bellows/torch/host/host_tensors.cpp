@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/host/sparse.h"
@@ -85,6 +86,7 @@ void HostTensors::compute(std::string_view cause) {
     SmallVector<const c10::StorageImpl*> storages;
     for (const Pair& pair : pairs_) storages.push_back(pair.device.unsafeGetStorageImpl());
     compute_storages(storages, cause);
+    release_pinned_memory();
     for (Pair& pair : pairs_) {
       const c10::StorageImpl& storage = *pair.device.unsafeGetStorageImpl();
       const int64_t bytes = force(bytes_of(storage));

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "bellows/ir/graph/element_ranges.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/recording/strided.h"
 #include "bellows/torch/host/host_tensors.h"
@@ -21,7 +22,7 @@ using c10::IValue;
 // The caller may reuse its memory, so this copies at once.
 void upload(const at::Tensor& self, const at::Tensor& source, DType dtype) {
   const auto order = with_graph([&] {
-    note_upload(static_cast<int64_t>(self.numel() * self.itemsize()));
+    release_pinned_memory();
     make_static(impl_of(self));
     return dense_order(geometry_of(impl_of(self))).value_or(Dims());
   });
@@ -34,8 +35,9 @@ void upload(const at::Tensor& self, const at::Tensor& source, DType dtype) {
   with_graph([&] {
     Shape in_memory;
     for (int i = 0; i < dense.rank(); ++i) in_memory.push_back(shape[order.empty() ? i : order[i]]);
-    const Value value = read_strided(input_from(std::move(memory), dtype, in_memory), dense);
-    cell_of(storage_of(impl_of(self))).write(written(impl_of(self), value));
+    const Value uploaded = input_from(std::move(memory), dtype, in_memory);
+    measure_element_ranges(*uploaded.get());
+    cell_of(storage_of(impl_of(self))).write(written(impl_of(self), read_strided(uploaded, dense)));
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "bellows/ir/graph/element_ranges.h"
 #include "bellows/torch/lowering/lowered_call.h"
 #include "bellows/torch/lowering/lowering.h"
 #include "bellows/torch/tensor/boundary.h"
@@ -23,7 +24,9 @@ Value upload(const c10::TensorImpl& tensor, DType dtype) {
     std::memcpy(static_cast<char*>(memory.get()) + element * size,
                 static_cast<const char*>(tensor.data()) + position * size, size);
   }
-  return input_from(std::move(memory), dtype, geometry_of(tensor).sizes);
+  Value uploaded = input_from(std::move(memory), dtype, geometry_of(tensor).sizes);
+  measure_element_ranges(*uploaded.get());
+  return uploaded;
 }
 
 }  // namespace

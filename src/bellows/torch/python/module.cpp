@@ -60,11 +60,8 @@ void sync(const std::string& cause) {
   with_graph([&] { end_step(cause); });
 }
 
-// Runs forward and backward whole, since to run only what the checks need would cut through both.
 void settle_checks() {
-  with_graph([] {
-    if (!runtime().checks.own().empty()) end_step("checks were settled before optimizer.step()");
-  });
+  with_graph([] { meet_late_errors("checks were settled before optimizer.step()"); });
 }
 
 void settle_all_checks() {

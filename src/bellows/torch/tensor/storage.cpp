@@ -9,6 +9,7 @@
 #include "bellows/ir/graph/expression.h"
 #include "bellows/runtime/buffer.h"
 #include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
@@ -95,6 +96,7 @@ c10::Allocator* device_allocator() {
 
 c10::Storage new_storage(const Size& bytes) {
   const auto known = bytes.known();
+  note_storage(known ? Size(*known) : bytes);
   if (!known) {
     return {
         c10::make_intrusive<UnsizedStorage>(to_sym_int(bytes), new_pointer(bytes.range().high))};
@@ -133,6 +135,7 @@ Value contents_of(const c10::StorageImpl& storage, DType dtype) {
 void resize_storage(c10::StorageImpl& storage, int64_t bytes) {
   check_allocatable(bytes);
   const int64_t before = force(bytes_of(storage));
+  if (bytes > before) release_pinned_memory();
   Cell& cell = cell_of(storage);
   Value resized;
   if (cell.value() && before > 0 && bytes > 0) {

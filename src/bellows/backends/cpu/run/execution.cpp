@@ -5,6 +5,7 @@
 
 #include "bellows/backends/cpu/run/pipeline_runner.h"
 #include "bellows/ir/size/size.h"
+#include "bellows/support/memory/headroom.h"
 
 namespace bellows::cpu {
 
@@ -105,25 +106,47 @@ std::optional<Failure> Execution::run_check(const Launch& launch) {
   return failure;
 }
 
+// From here on inputs are given up, so a lack of memory that can be foreseen must show first.
+void Execution::require_memory_for_the_rest() {
+  const auto whole_bytes = [&](int id) {
+    const int input = buffer(id).input;
+    const bool is_shared = input >= 0 && !arguments.inputs[input].is_sole_owner();
+    return buffer(id).scratch_slot >= 0 || is_shared ? 0 : static_cast<double>(bytes(id));
+  };
+  double growth = 0;
+  double peak = 0;
+  int blamed = 0;
+  for (const Pipeline& pipeline : llvm::drop_begin(plan.pipelines, plan.first_safe_pipeline)) {
+    double released = 0;
+    for (const Launch& launch : pipeline.launches) {
+      instruction_ = launch.instruction;
+      for (const int id : launch.releases) released += whole_bytes(id);
+      for (const int id : launch.allocates) {
+        const double reused = buffer(id).reuses >= 0 ? whole_bytes(buffer(id).reuses) : 0;
+        growth += whole_bytes(id) - reused;
+        released -= reused;
+      }
+      if (growth <= peak) continue;
+      peak = growth;
+      blamed = launch.instruction;
+    }
+    growth -= released;
+  }
+  instruction_ = blamed;
+  require_headroom(peak);
+}
+
 Outcome Execution::run(StageTimer& timer) {
   Outcome outcome;
   try {
-    // What can be seen to be too large fails before any input is given up.
-    for (int index = plan.first_safe_pipeline; index < count_of(plan.pipelines); ++index) {
-      for (const Launch& launch : plan.pipelines[index].launches) {
-        instruction_ = launch.instruction;
-        for (const int id : launch.allocates) {
-          if (buffer(id).scratch_slot < 0) check_allocatable(bytes(id));
-        }
-      }
-    }
     const bool is_watched = timer.begin_stages(plan.stages);
-    for (const Pipeline& pipeline : plan.pipelines) {
+    for (int index = 0; index < count_of(plan.pipelines); ++index) {
+      if (index == plan.first_safe_pipeline) require_memory_for_the_rest();
+      const Pipeline& pipeline = plan.pipelines[index];
       const Launch& first = pipeline.launches.front();
       if (first.kind == LaunchKind::Check && (outcome.failure = run_check(first))) return outcome;
       const auto work = [&] { run_pipeline(pipeline, *this); };
-      is_watched ? timer.run_stage(static_cast<int>(&pipeline - plan.pipelines.data()), work)
-                 : work();
+      is_watched ? timer.run_stage(index, work) : work();
     }
   } catch (const Error& error) {
     outcome.failure = Failure{instruction_, {}, error};

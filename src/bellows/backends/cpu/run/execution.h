@@ -45,6 +45,7 @@ class Execution {
   /// The memory of a buffer that is dying. Null for an input that has another owner.
   Memory take_memory(int buffer);
   std::vector<BufferRef> take_outputs();
+  void require_memory_for_the_rest();
   std::optional<Failure> run_check(const Launch& launch);
 
   SizeValues sizes_;

@@ -167,18 +167,35 @@ ExecutableHandle Client::read_executable(const std::string& key) {
   return own(args.loaded_executable);
 }
 
-// A plugin need not be able to serialize, and then nothing is kept.
-void Client::write_executable(const std::string& key, const ExecutableHandle& executable) {
+std::shared_ptr<PJRT_Executable> Client::unloaded(const ExecutableHandle& executable) const {
   auto get =
       BELLOWS_PJRT_ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = executable.get());
-  if (!plugin_.succeeded(plugin_->PJRT_LoadedExecutable_GetExecutable(&get))) return;
-  auto serialize = BELLOWS_PJRT_ARGS(PJRT_Executable_Serialize, .executable = get.executable);
-  if (plugin_.succeeded(plugin_->PJRT_Executable_Serialize(&serialize))) {
-    disk_cache_.write(key, {serialize.serialized_bytes, serialize.serialized_bytes_size});
-    serialize.serialized_executable_deleter(serialize.serialized_executable);
+  if (!plugin_.succeeded(plugin_->PJRT_LoadedExecutable_GetExecutable(&get))) return nullptr;
+  return {get.executable, [plugin = plugin_](PJRT_Executable* owned) {
+            auto args = BELLOWS_PJRT_ARGS(PJRT_Executable_Destroy, .executable = owned);
+            plugin.succeeded(plugin->PJRT_Executable_Destroy(&args));
+          }};
+}
+
+// A plugin need not be able to serialize, and then nothing is kept.
+void Client::write_executable(const std::string& key, const ExecutableHandle& executable) {
+  const auto program = unloaded(executable);
+  if (!program) return;
+  auto serialize = BELLOWS_PJRT_ARGS(PJRT_Executable_Serialize, .executable = program.get());
+  if (!plugin_.succeeded(plugin_->PJRT_Executable_Serialize(&serialize))) return;
+  disk_cache_.write(key, {serialize.serialized_bytes, serialize.serialized_bytes_size});
+  serialize.serialized_executable_deleter(serialize.serialized_executable);
+}
+
+std::optional<int64_t> Client::working_bytes(const ExecutableHandle& executable) const {
+  const auto program = unloaded(executable);
+  if (!program) return std::nullopt;
+  auto stats =
+      BELLOWS_PJRT_ARGS(PJRT_Executable_GetCompiledMemoryStats, .executable = program.get());
+  if (!plugin_.succeeded(plugin_->PJRT_Executable_GetCompiledMemoryStats(&stats))) {
+    return std::nullopt;
   }
-  auto destroy = BELLOWS_PJRT_ARGS(PJRT_Executable_Destroy, .executable = get.executable);
-  plugin_.succeeded(plugin_->PJRT_Executable_Destroy(&destroy));
+  return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes;
 }
 
 BufferHandle Client::upload(const void* elements, DType dtype, ArrayRef<int64_t> shape) {

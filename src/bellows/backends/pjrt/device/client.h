@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,10 @@ class Client {
   };
   Loaded load(const std::string& stablehlo);
 
+  /// The bytes that a run needs for its temporaries and for the results that replace no argument.
+  /// Nothing if the plugin does not say.
+  std::optional<int64_t> working_bytes(const ExecutableHandle& executable) const;
+
   /// Copies dense row-major elements, which may be freed on return.
   BufferHandle upload(const void* elements, DType dtype, ArrayRef<int64_t> shape);
 
@@ -54,6 +59,8 @@ class Client {
   BufferHandle own(PJRT_Buffer* buffer) const;
   ExecutableHandle own(PJRT_LoadedExecutable* executable) const;
   EventHandle own(PJRT_Event* event) const;
+  /// The program of a loaded executable. Null if the plugin does not give it.
+  std::shared_ptr<PJRT_Executable> unloaded(const ExecutableHandle& executable) const;
 
   PJRT_Error* await(const EventHandle& event) const;
   void check_process() const;

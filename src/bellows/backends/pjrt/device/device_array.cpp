@@ -41,7 +41,11 @@ DeviceArray::DeviceArray(std::shared_ptr<Client> client, BufferHandle buffer, DT
       dtype_(dtype),
       capacities_(std::move(capacities)),
       shape_(capacities_),
-      true_shape_(std::move(true_shape)) {}
+      true_shape_(std::move(true_shape)) {
+  count_device_memory(padded_bytes());
+}
+
+DeviceArray::~DeviceArray() { count_device_memory(-padded_bytes()); }
 
 std::unique_ptr<DeviceArray> DeviceArray::upload(std::shared_ptr<Client> client,
                                                  const void* elements, DType dtype,
@@ -78,9 +82,8 @@ const Lengths& DeviceArray::shape() {
 }
 
 Memory DeviceArray::download() {
-  const int64_t bytes = element_count(capacities_) * byte_size(dtype_);
-  Memory padded = allocate(bytes);
-  client_->download(buffer_, count_of(capacities_), padded.get(), bytes);
+  Memory padded = allocate(padded_bytes());
+  client_->download(buffer_, count_of(capacities_), padded.get(), padded_bytes());
   if (shape() == capacities_) return padded;
   ensure_fits(shape_, capacities_);
   Memory dense = allocate(element_count(shape_) * byte_size(dtype_));

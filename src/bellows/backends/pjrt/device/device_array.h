@@ -15,6 +15,10 @@ class DeviceArray final : public DeviceCopy {
   DeviceArray(std::shared_ptr<Client> client, BufferHandle buffer, DType dtype, Lengths capacities,
               std::function<Lengths()> true_shape = nullptr);
 
+  DeviceArray(const DeviceArray&) = delete;
+  DeviceArray& operator=(const DeviceArray&) = delete;
+  ~DeviceArray() override;
+
   /// Copies dense elements to the device. The padding is NaN, or its like in other types.
   static std::unique_ptr<DeviceArray> upload(std::shared_ptr<Client> client, const void* elements,
                                              DType dtype, const Lengths& shape,
@@ -28,6 +32,7 @@ class DeviceArray final : public DeviceCopy {
   Memory download() override;
 
   const Lengths& capacities() const { return capacities_; }
+  int64_t padded_bytes() const { return element_count(capacities_) * byte_size(dtype_); }
   const BufferHandle& buffer() const { return buffer_; }
 
  private:

@@ -6,6 +6,14 @@
 #include "bellows/backends/pjrt/device/device_array.h"
 
 namespace bellows::pjrt {
+namespace {
+
+// From this size on, a buffer is not kept both on the host and on the device.
+constexpr int64_t kLargeBufferBytes = 1 << 20;
+// A run may take its memory while it still waits for its turn, so a large one does not queue.
+constexpr int64_t kLargeRunBytes = 8 << 20;
+
+}  // namespace
 
 Plan::Plan(std::shared_ptr<Client> client, std::shared_ptr<const Program> program,
            const SizeRoles& roles, Padding padding, ModuleOptions options,
@@ -28,6 +36,7 @@ Plan::Plan(std::shared_ptr<Client> client, std::shared_ptr<const Program> progra
   module_ = emit_module(*program_, roles, padding_, options);
   auto [executable, compiled] = client_->load(std::exchange(module_.text, {}));
   executable_ = std::move(executable);
+  working_bytes_ = client_->working_bytes(executable_);
   was_compiled_ = compiled;
 }
 
@@ -46,15 +55,35 @@ const BufferRef& Plan::buffer_of(const Module::Input& input, const Arguments& ar
 }
 
 // Other padding is changed on the host, since doing it on the device would take a compile.
-BufferHandle Plan::place(const Module::Input& input, ResidentBuffer& buffer, TrueSizes& sizes) {
+BufferHandle Plan::place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes) {
+  const BufferRef& owner = buffer_of(input, arguments);
+  ResidentBuffer& buffer = resident(owner);
   const DType dtype = program_->instructions[input.instruction].dtype;
   const Lengths shape = sizes.shape_of(input.instruction);
   const DeviceArray* array = DeviceArray::find(buffer, *client_, dtype, shape);
   if (array != nullptr && array->capacities() == input.shape) return array->buffer();
   auto uploaded = DeviceArray::upload(client_, buffer.data(), dtype, shape, input.shape);
   BufferHandle handle = uploaded->buffer();
+  // Any owner beyond the arguments and the node may be a tensor on the host.
+  const int own_owners = program_->instructions[input.instruction].donated ? 1 : 2;
+  if (uploaded->padded_bytes() >= kLargeBufferBytes && owner.owners() == own_owners) {
+    buffer.host.reset();
+  }
   buffer.device = std::move(uploaded);
   return handle;
+}
+
+// A lack of memory nearly always shows in the first run, so that one keeps its inputs. But where it
+// needs far less than their copies would, the copies are the greater risk.
+bool Plan::risks_inputs() const {
+  if (has_run_) return true;
+  int64_t donated_bytes = 0;
+  for (const Module::Input& input : module_.inputs) {
+    if (input.result < 0) continue;
+    const DType dtype = program_->instructions[input.instruction].dtype;
+    donated_bytes += element_count(input.shape) * byte_size(dtype);
+  }
+  return working_bytes_ && donated_bytes >= kLargeBufferBytes && *working_bytes_ < donated_bytes / 4;
 }
 
 void Plan::append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers) {
@@ -91,12 +120,11 @@ Plan::Result Plan::run(const Arguments& arguments) {
   std::vector<BufferHandle> buffers;
   std::vector<int64_t> kept;
   std::vector<const Module::Input*> given;
+  const bool may_give = risks_inputs();
   for (const Module::Input& input : module_.inputs) {
-    const BufferRef& buffer = buffer_of(input, arguments);
-    buffers.push_back(place(input, resident(buffer), *sizes));
+    buffers.push_back(place(input, arguments, *sizes));
     if (input.result < 0) continue;
-    // A lack of memory nearly always shows in the first run, so that one risks no weights.
-    if (has_run_ && buffer.is_sole_owner()) {
+    if (may_give && buffer_of(input, arguments).is_sole_owner()) {
       given.push_back(&input);
     } else {
       kept.push_back(count_of(buffers) - 1);
@@ -107,8 +135,13 @@ Plan::Result Plan::run(const Arguments& arguments) {
   std::vector<PJRT_Buffer*> handles;
   handles.reserve(buffers.size());
   for (const BufferHandle& buffer : buffers) handles.push_back(buffer.get());
+  const int64_t working_bytes = working_bytes_.value_or(0);
+  if (working_bytes >= kLargeRunBytes) client_->wait();
   std::vector<BufferHandle> results =
       client_->execute(executable_, handles, kept, module_.result_count);
+  // For the peak. The results count from here on as the buffers that they are.
+  count_device_memory(working_bytes);
+  count_device_memory(-working_bytes);
   for (const Module::Input* input : given) resident(buffer_of(*input, arguments)).device.reset();
   if (!has_run_) client_->wait_for_latest();
   has_run_ = true;

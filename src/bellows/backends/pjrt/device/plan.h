@@ -37,7 +37,8 @@ class Plan {
 
  private:
   const BufferRef& buffer_of(const Module::Input& input, const Arguments& arguments) const;
-  BufferHandle place(const Module::Input& input, ResidentBuffer& buffer, TrueSizes& sizes);
+  BufferHandle place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes);
+  bool risks_inputs() const;
   void append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers);
   std::unique_ptr<DeviceCopy> wrap(BufferHandle buffer, int instruction,
                                    const std::shared_ptr<TrueSizes>& sizes) const;
@@ -47,6 +48,7 @@ class Plan {
   Padding padding_;
   Module module_;
   ExecutableHandle executable_;
+  std::optional<int64_t> working_bytes_;
   bool is_probe_;
   bool was_compiled_;
   bool has_run_ = false;

@@ -1,0 +1,79 @@
+#include "bellows/schedule/flow.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace bellows {
+namespace {
+
+// An update is small if its base is this many times larger.
+constexpr double kSmallUpdateRatio = 8;
+
+Flow::Kind kind_of(const Instruction& instruction) {
+  const Prim prim = instruction.prim;
+  if (prim == Prim::Input) return Flow::Kind::Input;
+  const bool is_fusible = is_elementwise(prim) || is_view(prim) || prim == Prim::Gather ||
+                          prim == Prim::Check || info(prim).category == Category::Source;
+  return is_fusible ? Flow::Kind::Fusible : Flow::Kind::Stored;
+}
+
+// The inputs, and then the rest as recorded.
+std::vector<int> recorded_order(const Program& program, ArrayRef<Recording> recordings) {
+  std::vector<int> order(recordings.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int id) {
+    return std::pair(program.instructions[id].prim != Prim::Input, recordings[id].sequence);
+  });
+  return order;
+}
+
+bool takes_no_memory(Prim prim) {
+  return is_rearrangement(prim) || has_several_results(prim) ||
+         (info(prim).category == Category::Source && prim != Prim::Input);
+}
+
+}  // namespace
+
+Flow::Flow(const Program& program, ArrayRef<Recording> recordings) {
+  std::vector<bool> is_output(recordings.size());
+  for (const int id : program.outputs) is_output[id] = true;
+  std::vector<bool> defines_symbol(recordings.size());
+  for (const SizeTerm& term : program.sizes) {
+    if (term.kind == SizeTerm::Symbol) defines_symbol[term.left] = true;
+  }
+
+  // For each instruction, its item, or those that lie behind it.
+  std::vector<Dims> items_of(recordings.size());
+  for (const int id : recorded_order(program, recordings)) {
+    const Instruction& instruction = program.instructions[id];
+    Dims operands;
+    for (const int operand : instruction.operands) operands.append(items_of[operand]);
+    if (takes_no_memory(instruction.prim) && !is_output[id]) {
+      items_of[id] = std::move(operands);
+      continue;
+    }
+    Item item{id, instruction.prim, kind_of(instruction), recordings[id].bytes};
+    for (const int operand : operands) {
+      Dims& users = items[operand].users;
+      if (!users.empty() && users.back() == size()) continue;
+      users.push_back(size());
+      item.operands.push_back(operand);
+    }
+    const bool is_check = item.prim == Prim::Check && instruction.rank() == 0;
+    item.is_kept = is_output[id] || is_check || (item.kind == Kind::Input && !instruction.donated);
+    item.can_fail = item.prim == Prim::Check || defines_symbol[id];
+    if (item.prim == Prim::UpdateSlice || item.prim == Prim::Scatter) {
+      const Dims& base = items_of[instruction.operands[0]];
+      const bool is_small = recordings[instruction.operands[1]].bytes * kSmallUpdateRatio <= item.bytes;
+      if (is_small && !base.empty()) item.updated = base[0];
+    }
+    first_work += item.kind == Kind::Input ? 1 : 0;
+    items_of[id] = {size()};
+    items.push_back(std::move(item));
+  }
+}
+
+}  // namespace bellows
