@@ -52,7 +52,7 @@ BAD_ROUTES = {
     "shifted down": lambda ids: ids - 1,
     "padded": lambda ids: F.pad(ids, (0, 1), value=7),
     "filled": lambda ids: ids.masked_fill(ids == 3, -1),
-    "written": lambda ids: ids.index_put_((ids[:1],), torch.tensor(7, device=ids.device)),
+    "written": lambda ids: ids.index_put_((ids[:1].clone(),), torch.tensor(7, device=ids.device)),
     "added to": lambda ids: ids.index_add_(0, ids.new_ones(1), ids.new_ones(1)),
     "written by a fallback": lambda ids: ids.gcd_(ids * 0).lcm_(ids * 0 + 7),
     "wrapped by a cast": lambda ids: (ids + 250).to(torch.int8).long(),

@@ -92,7 +92,7 @@ void Cell::undo_failed_writes() {
 
 // Values are mostly computed in order, so the search ends at the first that is pending.
 void Cell::forget_before_computed() {
-  Earlier* computed = nullptr;
+  Earlier* computed = earlier_.begin();
   for (Earlier& each : earlier_) {
     auto node = Claim<Node>::renew(each.node);
     if (node && node->is_pending()) break;
@@ -100,7 +100,8 @@ void Cell::forget_before_computed() {
     computed = &each;
     if (!each.kept.get()) each.kept = HeldValue(Value(std::move(node)));
   }
-  if (computed) earlier_.erase(earlier_.begin(), computed);
+  // Erasing nothing would move each weak pointer onto itself, which empties it.
+  if (computed != earlier_.begin()) earlier_.erase(earlier_.begin(), computed);
 }
 
 void CellRegistry::for_each_pending(FunctionRef<void(Cell&)> visit) {

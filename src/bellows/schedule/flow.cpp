@@ -67,7 +67,8 @@ Flow::Flow(const Program& program, ArrayRef<Recording> recordings) {
     item.can_fail = item.prim == Prim::Check || defines_symbol[id];
     if (item.prim == Prim::UpdateSlice || item.prim == Prim::Scatter) {
       const Dims& base = items_of[instruction.operands[0]];
-      const bool is_small = recordings[instruction.operands[1]].bytes * kSmallUpdateRatio <= item.bytes;
+      const bool is_small =
+          recordings[instruction.operands[1]].bytes * kSmallUpdateRatio <= item.bytes;
       if (is_small && !base.empty()) item.updated = base[0];
     }
     first_work += item.kind == Kind::Input ? 1 : 0;

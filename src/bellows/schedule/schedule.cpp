@@ -1,8 +1,6 @@
 #include "bellows/schedule/schedule.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 
 #include "bellows/schedule/peak_memory.h"
 
@@ -28,7 +26,6 @@ class Scheduler {
   Schedule run() {
     std::vector<int> ends;
     int begin = flow_.first_work;
-    if (std::getenv("SCHEDULE_DEBUG")) std::fprintf(stderr, "n %d eager %.1f rec %.1f listed %.1f early %.1f late %.1f\n", flow_.size(), eager_.peak/1e6, peak(begin, flow_.size(), Timing::Recorded)/1e6, peak(begin, flow_.size(), Timing::Listed)/1e6, peak(begin, flow_.size(), Timing::Earliest)/1e6, peak(begin, flow_.size(), Timing::Latest)/1e6);
     for (const int end : cuts_around_updates()) {
       while (begin < end) ends.push_back(begin = end_of_piece(begin, end));
     }

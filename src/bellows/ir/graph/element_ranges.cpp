@@ -38,8 +38,8 @@ Range arithmetic_range(Prim prim, DType dtype, Range a, Range b) {
     case Prim::Sub:
       return within(dtype, Wide{a.low} - b.high, Wide{a.high} - b.low);
     case Prim::Mul: {
-      const auto [low, high] = std::minmax({Wide{a.low} * b.low, Wide{a.low} * b.high,
-                                            Wide{a.high} * b.low, Wide{a.high} * b.high});
+      const auto [low, high] = std::minmax(
+          {Wide{a.low} * b.low, Wide{a.low} * b.high, Wide{a.high} * b.low, Wide{a.high} * b.high});
       return within(dtype, low, high);
     }
     case Prim::Max:

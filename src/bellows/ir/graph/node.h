@@ -22,8 +22,8 @@ struct CheckInfo {
   std::shared_ptr<Site> site;
 };
 
-/// What is known of the elements of a computed integer value. Labels often have one marker that lies
-/// apart from the rest, as -100 does, so the range is also given without either end.
+/// What is known of the elements of a computed integer value. Labels often have one marker that
+/// lies apart from the rest, as -100 does, so the range is also given without either end.
 struct ElementRanges {
   Range all;
   Range without_lowest;

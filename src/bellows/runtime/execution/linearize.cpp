@@ -56,7 +56,8 @@ class Linearizer {
     std::vector<const Claim<Node>*> work;
     llvm::DenseSet<const Node*> seen;
     const auto add = [&](const Claim<Node>& node) {
-      const bool is_work = info(node->prim).category != Category::Source && !is_trivial(*node.get());
+      const bool is_work =
+          info(node->prim).category != Category::Source && !is_trivial(*node.get());
       if (is_work && seen.insert(node.get()).second) work.push_back(&node);
     };
     for (const Value& root : roots) add(root);

@@ -83,7 +83,8 @@ bool Plan::risks_inputs() const {
     const DType dtype = program_->instructions[input.instruction].dtype;
     donated_bytes += element_count(input.shape) * byte_size(dtype);
   }
-  return working_bytes_ && donated_bytes >= kLargeBufferBytes && *working_bytes_ < donated_bytes / 4;
+  return working_bytes_ && donated_bytes >= kLargeBufferBytes &&
+         *working_bytes_ < donated_bytes / 4;
 }
 
 void Plan::append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers) {

@@ -13,7 +13,8 @@ namespace {
 
 // Older plugins do not parse the StableHLO that is written here.
 constexpr int kOldestMinorVersion = 54;
-constexpr size_t kNeededApiSize = PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_GetCompiledMemoryStats);
+constexpr size_t kNeededApiSize =
+    PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_GetCompiledMemoryStats);
 
 const PJRT_Api* load_api(const std::string& path) {
   std::error_code ignored;
