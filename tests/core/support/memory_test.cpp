@@ -130,6 +130,31 @@ TEST(Memory, WorksInAChildForkedWhileAnotherThreadAllocates) {
   }
 }
 
+TEST(Arena, MapsLittleMoreThanItUsesUnderALimitOnAddresses) {
+  EXPECT_TRUE(succeeded(start_child([] {
+    const auto mapped = [] {
+      int64_t pages = 0;
+      std::ifstream("/proc/self/statm") >> pages;
+      return pages * getpagesize();
+    };
+    const int64_t before = mapped();
+    const auto most = static_cast<rlim_t>(before + 4096 * kMiB);
+    const rlimit limit{most, most};
+    setrlimit(RLIMIT_AS, &limit);
+    Arena arena(1024 * kMiB);
+    std::vector<Arena::Block*> blocks;
+    int64_t used = 0;
+    bool is_tight = true;
+    for (int64_t size = kMiB; used < 1024 * kMiB; size += size / 1024 * 64) {
+      blocks.push_back(arena.take(size));
+      used += size;
+      is_tight &= mapped() - before <= 2 * used + 8 * kMiB;
+    }
+    for (Arena::Block* block : blocks) arena.give_back(block);
+    return is_tight && mapped() - before <= 136 * kMiB && arena.resident() <= 128 * kMiB;
+  })));
+}
+
 #endif
 
 TEST(Arena, ChoosesTheSmallestHoleAndMergesNeighbours) {

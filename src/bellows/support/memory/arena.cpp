@@ -8,6 +8,8 @@
 #include <tuple>
 #include <utility>
 
+#include "bellows/support/memory/memory_limit.h"
+
 namespace bellows {
 namespace {
 
@@ -15,6 +17,10 @@ using Block = Arena::Block;
 
 // Bounds the search where very many free blocks have nearly one size.
 constexpr int kLongestSearch = 16;
+
+// Under a limit on addresses, one block in use keeps its whole region from the rest of the process.
+constexpr int64_t kLargestScarceRegion = int64_t{64} << 20;
+constexpr int64_t kMostSpareAddresses = int64_t{128} << 20;
 
 int bin_of(int64_t size) {
   const int shift = static_cast<int>(std::bit_width(static_cast<uint64_t>(size))) - 5;
@@ -55,6 +61,8 @@ char* map_chunks(int64_t size) {
 void unmap(const Arena::Region& region) {
   munmap(region.address, region.chunks.size() * Arena::kChunk);
 }
+
+bool is_empty(const Arena::Region& region) { return region.first->is_free && !region.first->after; }
 
 }  // namespace
 
@@ -103,6 +111,11 @@ void Arena::give_back(Block* block) noexcept {
     absorb_next(block);
   }
   list(block);
+  // The rest of the process may need these addresses, and has no way to ask for them.
+  if (address_limit_ && is_empty(*block->region) &&
+      bytes_of_empty_regions() > std::min(*address_limit_ / 16, kMostSpareAddresses)) {
+    unmap_empty_regions();
+  }
 }
 
 // Best fit reaches the newest region and the highest addresses last, so those go first.
@@ -125,8 +138,19 @@ void Arena::release_stale() noexcept {
 
 void Arena::release_all() noexcept {
   release(idle());
+  unmap_empty_regions();
+}
+
+int64_t Arena::bytes_of_empty_regions() const {
+  int64_t bytes = 0;
+  for (const Region& region : regions_) bytes += is_empty(region) ? region.first->size : 0;
+  return bytes;
+}
+
+void Arena::unmap_empty_regions() noexcept {
   regions_.remove_if([this](const Region& region) {
-    if (!region.first->is_free || region.first->after) return false;
+    if (!is_empty(region)) return false;
+    resident_chunks_ -= std::ranges::count_if(region.chunks, &Chunk::resident);
     unlist(region.first);
     recycle(region.first);
     unmap(region);
@@ -150,6 +174,12 @@ Block* Arena::best_fit(int64_t size) const {
 Block* Arena::add_region(int64_t size) {
   const int64_t needed = (size + kChunk - 1) / kChunk;
   int64_t chunks = std::max({4 * needed, least_region_ / kChunk, 2 * resident_chunks_});
+  address_limit_ = address_limit();
+  if (address_limit_) {
+    unmap_empty_regions();
+    chunks =
+        std::max(needed, std::clamp<int64_t>(busy_chunks_ / 4, 2, kLargestScarceRegion / kChunk));
+  }
   char* address = nullptr;
   while (!(address = map_chunks(chunks * kChunk))) {
     if (chunks == needed) return nullptr;

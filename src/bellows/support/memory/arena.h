@@ -5,13 +5,15 @@
 #include <cstdint>
 #include <deque>
 #include <list>
+#include <optional>
 #include <vector>
 
 namespace bellows {
 
 /// A best-fit allocator over large mappings. Free neighbours merge, so the pages of one step serve
 /// the next whatever its sizes. Its records lie outside the mappings, which lets any free page go
-/// back to the system. Not thread-safe.
+/// back to the system. Under a limit on addresses, mappings are small and empty ones go back too.
+/// Not thread-safe.
 class Arena {
  public:
   static constexpr int64_t kAlignment = 64;
@@ -69,6 +71,8 @@ class Arena {
 
   Block* best_fit(int64_t size) const;
   Block* add_region(int64_t size);
+  void unmap_empty_regions() noexcept;
+  int64_t bytes_of_empty_regions() const;
   void list(Block* block);
   void unlist(Block* block);
   void absorb_next(Block* block);
@@ -76,6 +80,7 @@ class Arena {
   void release_chunk(Region& region, size_t index);
 
   int64_t least_region_;
+  std::optional<int64_t> address_limit_;  ///< As it was when a region was last added.
   int64_t resident_chunks_ = 0;
   int64_t busy_chunks_ = 0;
   std::list<Region> regions_;

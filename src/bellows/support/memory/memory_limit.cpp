@@ -1,10 +1,12 @@
 #include "bellows/support/memory/memory_limit.h"
 
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <fstream>
 #include <sstream>
+#include <utility>
 
 namespace bellows {
 namespace {
@@ -38,6 +40,15 @@ int64_t memory_limit(int64_t memory, int64_t swap, const std::string& membership
     }
   }
   return std::min(total, memory + swap);
+}
+
+std::optional<int64_t> address_limit() {
+  rlimit all{};
+  rlimit data{};
+  getrlimit(RLIMIT_AS, &all);
+  getrlimit(RLIMIT_DATA, &data);
+  const rlim_t least = std::min(all.rlim_cur, data.rlim_cur);
+  return std::in_range<int64_t>(least) ? std::optional(static_cast<int64_t>(least)) : std::nullopt;
 }
 
 int64_t memory_limit() {
