@@ -53,7 +53,9 @@ def _on_value(function: Callable[..., Any]) -> Any:
 
 
 class LazyNumber:
-    node: Any
+    own_node: Any
+    # PyTorch reads this as it takes the number for an argument, perhaps on another thread.
+    node: Any = property(_C.node_for_use, lambda self, node: setattr(self, "own_node", node))
 
     __bool__ = _on_value(bool)
     __int__ = _on_value(int)

@@ -45,9 +45,21 @@ CALLS = [
         {"torch.jit._builtins:_register_builtin": Parameters("fn", "op")},
     ),
     *_calls(
-        "torch_bellows/_patches/checkpoints.py",
+        "torch_bellows/_patches/accelerators.py",
         {
-            "pickle:_Pickler.save": Parameters("self", "obj", "save_persistent_id"),
+            "torch._utils:_get_available_device_type": Parameters(),
+            "torch.distributed.checkpoint.filesystem:_SerialCpuLoader": Exists(),
+        },
+    ),
+    *_calls(
+        "torch_bellows/_patches/higher_order.py",
+        {"torch._C:_dispatch_key_parse": Native(), "torch._ops:_higher_order_ops": Exists()},
+    ),
+    *_calls("torch_bellows/_patches/saving.py", {"sys:_getframe": Native()}),
+    *_calls("torch_bellows/_patches/table.py", {"torch._C:_ImperativeEngine": Native()}),
+    *_calls(
+        "torch_bellows/_patches/pickling.py",
+        {
             "torch._utils:_rebuild_sparse_tensor": Parameters("layout", "data"),
             "torch:Tensor._indices": Native(),
             "torch:Tensor._values": Native(),

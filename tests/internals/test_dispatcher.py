@@ -39,7 +39,7 @@ def test_every_lowered_name_is_an_operator():
 
 @pytest.mark.parametrize("key", ["TESTING_ONLY_GenericWrapper", "TESTING_ONLY_GenericMode"])
 def test_the_spare_dispatch_keys_are_spare_and_above_autograd(key):
-    where = f"the size-list hook and the alias check in {CPP}/dispatch/"
+    where = f"the hook for counts and the alias check in {CPP}/dispatch/"
     foreign = [
         name
         for name in torch._C._dispatch_get_registrations_for_dispatch_key(key)

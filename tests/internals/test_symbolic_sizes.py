@@ -10,7 +10,7 @@ from tests.internals.operators import CPP
 from tests.internals.tripwires import advice
 
 VALUES = torch.tensor([[1.0, 2.0], [-3.0, 4.0], [5.0, 6.0]])
-SIZE_LIST_HOOK = f"the size-list hook in {CPP}/dispatch/"
+SIZE_LIST_HOOK = f"the hook for counts in {CPP}/dispatch/"
 SUBCLASS = f"the subclass of TensorImpl in {CPP}/tensor/"
 
 
@@ -146,7 +146,7 @@ def test_the_gradient_of_a_written_view_forces_no_size():
     result = gradient("bellows")
     assert nothing_ran() and torch.equal(result.cpu(), gradient("cpu")), advice(
         "autograd forces a size to rebuild a view",
-        f"where view replay is turned on, in {CPP}/tensor/",
+        f"where view replay is turned on, in {CPP}/dispatch/",
         "Find what now keeps autograd from calling as_strided",
     )
 
@@ -158,6 +158,6 @@ def test_backward_runs_on_the_callers_thread():
     (x * 2).sum().backward()
     assert threads == [threading.get_ident()], advice(
         "backward runs on a thread of the device's",
-        f"where multithreaded autograd is turned off, in {CPP}/device/",
+        f"where multithreaded autograd is turned off, in {CPP}/python/",
         "Find the switch that took its place",
     )

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
+from torch_bellows import _C
 from torch_bellows._naming import device_name
-from torch_bellows._numbers import LazyNumber, plain
+from torch_bellows._patches.pickling import CountFoundError, CountPickler, Pickler
+from torch_bellows._patches.saving import errors_first
 
 # PyTorch reads a location in bytes as the same text, but never writes one. So plain PyTorch loads
 # these storages on the CPU, and with Bellows they can be told apart and go back to the device.
@@ -20,67 +22,57 @@ _BEFORE_STOCK_TAGGERS = 9
 Function = Callable[..., Any]
 
 
-def _reduce_sparse(obj: Any) -> Any:
-    """PyTorch would write a sparse tensor as a copy on the host and the device's name."""
-    is_sparse = type(obj) is torch.Tensor and obj.layout != torch.strided
-    if not is_sparse or obj.device.type != device_name():
-        return NotImplemented
-    parts: tuple[Any, ...]
-    if obj.is_sparse:
-        parts = (obj._indices(), obj._values(), obj.size(), obj.is_coalesced())
-    elif obj.layout in (torch.sparse_csr, torch.sparse_bsr):
-        parts = (obj.crow_indices(), obj.col_indices(), obj.values(), obj.size())
-    else:
-        parts = (obj.ccol_indices(), obj.row_indices(), obj.values(), obj.size())
-    return torch._utils._rebuild_sparse_tensor, (obj.layout, parts)
+class _HeldWrites:
+    """A file that gets nothing until it is flushed, as the older format does after its pickles."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self._held: list[bytes] | None = []
+        # PyTorch tells a compressed file by this.
+        self.__module__ = getattr(file, "__module__", "")
+
+    def write(self, data: bytes) -> Any:
+        if self._held is None:
+            return self._file.write(data)
+        self._held.append(bytes(data))
+        return len(data)
+
+    def flush(self) -> None:
+        held, self._held = self._held or [], None
+        for data in held:
+            self._file.write(data)
+        self._file.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
 
 
-class _HoldsCount(Exception):
-    pass
-
-
-class _FastPickler(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, LazyNumber):
-            raise _HoldsCount
-        return _reduce_sparse(obj)
-
-
-class _CountPickler(pickle._Pickler):
-    """Only the pickler that is written in Python can put a literal in an object's place."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        return _reduce_sparse(obj)
-
-    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
-        """Writes a count as a literal. By itself it is a call, which `weights_only` refuses."""
-        super().save(plain(obj), save_persistent_id)  # type: ignore[misc]
-
-
-def _with_pickler(save: Function, pickler: type) -> Function:
-    own = types.SimpleNamespace(Pickler=pickler, dump=pickle.dump)
-
-    def wrapper(obj: Any, file: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-        save(obj, file, own if module is pickle else module, *args, **kwargs)
-
-    return wrapper
-
-
-def save_zip(stock: Function) -> Function:
+def _with_own_picklers(stock: Function, hold: Callable[[Any], Any]) -> Function:
     """Nothing reaches the file until the pickle is whole, so a save can start again."""
-    fast, with_counts = _with_pickler(stock, _FastPickler), _with_pickler(stock, _CountPickler)
+    usual = types.SimpleNamespace(Pickler=Pickler, dump=pickle.dump)
+    with_counts = types.SimpleNamespace(Pickler=CountPickler, dump=pickle.dump)
 
-    def save(*args: Any, **kwargs: Any) -> Any:
-        with contextlib.suppress(_HoldsCount):
-            return fast(*args, **kwargs)
-        return with_counts(*args, **kwargs)
+    def save(obj: Any, file: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        # A lone storage is how `pickle` writes a tensor, to a file that may be open already.
+        is_storage = isinstance(obj, (torch.TypedStorage, torch.UntypedStorage))
+        if is_storage and getattr(obj, "_untyped_storage", obj).device.type != device_name():
+            return stock(obj, file, module, *args, **kwargs)
+        with contextlib.nullcontext() if is_storage else errors_first(file):
+            with contextlib.suppress(CountFoundError):
+                return stock(
+                    obj, hold(file), usual if module is pickle else module, *args, **kwargs
+                )
+            return stock(obj, hold(file), with_counts, *args, **kwargs)
 
     return save
 
 
+def save_zip(stock: Function) -> Function:
+    return _with_own_picklers(stock, lambda file: file)
+
+
 def save_legacy(stock: Function) -> Function:
-    """This format goes to the file as it is pickled, so there is no second try."""
-    return _with_pickler(stock, _CountPickler)
+    return _with_own_picklers(stock, _HeldWrites)
 
 
 def write_through_host(stock: Function) -> Function:
@@ -101,7 +93,11 @@ def read_through_host(stock: Function) -> Function:
 
 def tag_storages(register_package: Function) -> None:
     def tag(storage: Any) -> bytes | None:
-        return _LOCATION if storage.device.type == device_name() else None
+        if storage.device.type != device_name():
+            return None
+        # Tags are written before the file is opened, and elements after.
+        _C.compute_for_saving(storage)
+        return _LOCATION
 
     register_package(_BEFORE_STOCK_TAGGERS, tag, lambda storage, location: None)
 

@@ -90,6 +90,17 @@ class HasKey(Expectation):
         return isinstance(target, dict) and self._key in target
 
 
+class IsA(Expectation):
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def __str__(self) -> str:
+        return f"of the type `{self._kind.__name__}`"
+
+    def holds_for(self, target: Any) -> bool:
+        return isinstance(target, self._kind)
+
+
 class Schema(Expectation):
     def __init__(self, schema: str) -> None:
         self._schema = schema

@@ -20,7 +20,7 @@ def adopt_as(subclass: type, stock_class: type) -> Callable[[Any], Any]:
 
         def create(cls: type, node: Any = None) -> Any:
             is_native = cls is stock_class and isinstance(node, _NativeNode)
-            if not is_native or not _C.adopt_node(node):
+            if not is_native or not _C.is_own_node(node):
                 return stock_new(cls)
             number = stock_new(subclass)
             number.node = node

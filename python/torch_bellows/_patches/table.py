@@ -1,22 +1,31 @@
 """Every patch that Bellows makes. docs/pytorch-internals.md prints these rows."""
 
+import types
+
 import torch
 
 from torch_bellows._numbers import Condition, Count, Ratio
 from torch_bellows._patches import (
+    accelerators,
+    backward,
     checkpoints,
     gloo,
+    higher_order,
     hub_kernels,
     jagged,
     numbers,
     optimizers,
     printing,
+    recomputation,
+    saving,
     shapes,
+    tracers,
 )
 from torch_bellows._patches.expectations import (
     Absent,
     HasKey,
     IfDefined,
+    IsA,
     Native,
     Parameters,
     PlainConstructor,
@@ -24,6 +33,7 @@ from torch_bellows._patches.expectations import (
 from torch_bellows._patches.patch import Patch
 
 PASSES_THROUGH = "Passes through."
+SAME_BYTES = "Raises the device's late errors. The bytes are the same."
 
 PATCHES = (
     # Numbers
@@ -62,7 +72,76 @@ PATCHES = (
         why="The same, for a weighted `binary_cross_entropy` in PyTorch 2.11.",
         off_device=PASSES_THROUGH,
     ),
+    # Autograd and transforms
+    Patch(
+        target="torch.autograd:Variable._execution_engine",
+        expects=IsA(torch._C._ImperativeEngine),
+        callers=("torch.autograd.graph:_engine_run_backward",),
+        replace=backward.on_callers_thread,
+        why="Autograd would start a thread for the device, and then refuse to run after a fork.",
+        off_device="Once the device has been used, every backward runs on the caller's thread.",
+    ),
+    Patch(
+        target="torch._ops:_HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS",
+        expects=IsA(list),
+        callers=("torch._ops:HigherOrderOperator.__init__",),
+        use=higher_order.pass_over_keys,
+        why="`torch.cond` and its kin would raise under the dispatch keys that Bellows turns on.",
+        off_device=PASSES_THROUGH,
+    ),
+    *(
+        Patch(
+            target=target,
+            when_imported=True,
+            expects=IsA(types.FunctionType),
+            replace=tracers.with_plain_sizes,
+            why=f"{user} would raise for a count, so a selection gets plain sizes.",
+            off_device=PASSES_THROUGH,
+        )
+        for target, user in (
+            ("torch._dynamo.variables.builder:VariableBuilder.wrap_tensor", "Dynamo"),
+            ("torch._dynamo.utils:call_size", "A graph of Dynamo's"),
+            ("torch._dynamo.utils:call_stride", "A graph of Dynamo's"),
+            ("torch._dynamo.utils:call_storage_offset", "A graph of Dynamo's"),
+            (
+                "torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor",
+                "Making a tensor fake",
+            ),
+            ("torch.fx.experimental.proxy_tensor:track_tensor_tree", "`make_fx`"),
+            ("torch._functorch.eager_transforms:_maybe_wrap_functional_tensor", "`functionalize`"),
+        )
+    ),
+    Patch(
+        target="torch.utils.checkpoint:_allowed_determinism_checks_to_fns",
+        when_imported=True,
+        expects=HasKey("default"),
+        use=recomputation.compare_lazily,
+        why="Comparing the shapes of recomputed selections would compute their counts.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.nn.parallel.data_parallel:_get_available_device_type",
+        expects=Parameters(),
+        callers=("torch.nn.parallel.data_parallel:DataParallel.__init__",),
+        replace=accelerators.without_device,
+        why="`DataParallel` would move any module to the device, and scatter with CUDA's code.",
+        off_device="`DataParallel` only calls its module, as it does without Bellows.",
+    ),
     # Checkpoints
+    *(
+        Patch(
+            target=f"torch.serialization:{opener}",
+            expects=parameters,
+            callers=("torch.serialization:save",),
+            replace=replace,
+            why="A late error must not destroy the file that `torch.save` overwrites.",
+            off_device="`torch.save` opens its file after pickling, not before.",
+        )
+        for opener, parameters, replace in (
+            ("_open_zipfile_writer", Parameters("name_or_buffer"), saving.open_zip_late),
+            ("_open_file_like", Parameters("name_or_buffer", "mode"), saving.open_path_late),
+        )
+    ),
     Patch(
         target="torch.serialization:_save",
         expects=Parameters(
@@ -71,7 +150,7 @@ PATCHES = (
         callers=("torch.serialization:save",),
         replace=checkpoints.save_zip,
         why="Writes counts and sparse tensors so that they load without Bellows.",
-        off_device="Looks at each object that is saved. The bytes are the same.",
+        off_device=SAME_BYTES,
     ),
     Patch(
         target="torch.serialization:_legacy_save",
@@ -79,7 +158,7 @@ PATCHES = (
         callers=("torch.serialization:save",),
         replace=checkpoints.save_legacy,
         why="The same for the older format, which `pickle` also uses for a storage.",
-        off_device="Uses the slower pickler that is written in Python.",
+        off_device=SAME_BYTES,
     ),
     Patch(
         target="torch.serialization:register_package",
@@ -111,6 +190,34 @@ PATCHES = (
         replace=checkpoints.read_through_host,
         why="The older format would write memory at the storage's pointer.",
         off_device=PASSES_THROUGH,
+    ),
+    *(
+        Patch(
+            target=target,
+            when_imported=True,
+            expects=IsA(types.FunctionType),
+            callers=(caller,),
+            replace=saving.compute_first,
+            why=f"A late error must spare the files that `{caller.replace(':', '.')}` overwrites.",
+            off_device="Ends the device's step.",
+        )
+        for target, caller in (
+            ("torch.jit._script:RecursiveScriptModule.save", "torch.jit:save"),
+            ("torch.export.pt2_archive._package:package_pt2", "torch.export:save"),
+            (
+                "torch.distributed.checkpoint.state_dict_saver:_save_state_dict",
+                "torch.distributed.checkpoint:save",
+            ),
+        )
+    ),
+    Patch(
+        target="torch.distributed.checkpoint.filesystem:_OverlappingCpuLoader",
+        when_imported=True,
+        expects=IsA(type),
+        callers=("torch.distributed.checkpoint.filesystem:_write_files_from_queue",),
+        replace=accelerators.load_serially,
+        why="Needs an accelerator's streams, even to save CPU tensors.",
+        off_device="Tensors are loaded one by one, as they are without Bellows.",
     ),
     # Printing
     Patch(

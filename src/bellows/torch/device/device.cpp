@@ -2,6 +2,7 @@
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <llvm/Support/SaveAndRestore.h>
 
 #include <chrono>
 
@@ -22,11 +23,14 @@ void synchronize() {
   });
 }
 
+thread_local bool is_hidden = false;
+
 // One device with one stream. An event is the time at which it was recorded.
 class Streams final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
  public:
   using Clock = std::chrono::steady_clock;
 
+  c10::DeviceIndex deviceCount() const noexcept override { return is_hidden ? 0 : 1; }
   c10::Device getDevice() const override { return the_device(); }
   c10::Device exchangeDevice(c10::Device device) const override {
     setDevice(device);
@@ -99,6 +103,11 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 };
 
 }  // namespace
+
+void with_device_hidden(FunctionRef<void()> work) {
+  const llvm::SaveAndRestore hidden(is_hidden, true);
+  work();
+}
 
 void register_device() {
   c10::impl::registerDeviceGuard(kDeviceType, new Streams());

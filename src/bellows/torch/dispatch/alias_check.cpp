@@ -73,6 +73,7 @@ void register_alias_check() {
     if (is_exempt(op))
       register_kernel(op.operator_name(), kAliasCheckKey, c10::KernelFunction::makeFallthrough());
   });
+  c10::impl::tls_set_dispatch_key_included(kAliasCheckKey, true);
 }
 
 }  // namespace bellows

@@ -73,11 +73,8 @@ bool try_symbolic_view(ViewRule rule, const c10::FunctionSchema& schema, Stack& 
   std::vector<at::Tensor> views;
   for (const Geometry& geometry : geometries) {
     c10::Storage storage = self.storage();
-    const at::Tensor& view = views.emplace_back(is_in_place ? self : at::Tensor(with_graph([&] {
-      return tensor_over(std::move(storage), self.dtype(), geometry);
-    })));
-    view._set_conj(self.is_conj());
-    view._set_neg(self.is_neg());
+    const auto make_view = [&] { return view_of(impl, std::move(storage), geometry); };
+    views.push_back(is_in_place ? self : at::Tensor(with_graph(make_view)));
   }
   torch::jit::drop(stack, count);
   const bool returns_list = schema.returns()[0].type()->kind() == c10::ListType::Kind;
@@ -88,15 +85,18 @@ bool try_symbolic_view(ViewRule rule, const c10::FunctionSchema& schema, Stack& 
 class DeviceKernel final : public c10::OperatorKernel {
  public:
   DeviceKernel(std::optional<LoweredOperator> lowered, ViewRule view_rule, BoxedFunction otherwise,
-               const std::string& name)
+               bool is_composite, const std::string& name)
       : lowered_(std::move(lowered)),
         view_rule_(view_rule),
         otherwise_(otherwise),
+        is_composite_(is_composite),
         recorded_(lowered_ ? &operator_counts()[name] : nullptr) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
     prepare_thread();
     if (resolve_placeholders(op, stack)) return;
+    // The tracer has passed over this operator, as it does `convolution`, to record its parts.
+    if (is_composite_ && is_jit_tracing()) return run_stock_kernel(op, stack);
     if (lowered_ && try_lowering(*lowered_, *stack)) {
       recorded_->fetch_add(1, std::memory_order_relaxed);
       return;
@@ -109,6 +109,7 @@ class DeviceKernel final : public c10::OperatorKernel {
   std::optional<LoweredOperator> lowered_;
   ViewRule view_rule_;
   BoxedFunction otherwise_;
+  bool is_composite_;
   std::atomic<int64_t>* recorded_;
 };
 
@@ -221,8 +222,11 @@ void register_operator(const c10::OperatorHandle& op) {
                 : is_lazy_composite(op)  ? run_stock_kernel
                                          : run_fallback;
   }
-  auto kernel = c10::KernelFunction::makeFromBoxedFunctor(
-      std::make_unique<DeviceKernel>(lowered, view_rule, otherwise, op.schema().name()));
+  const bool is_composite = otherwise == run_fallback &&
+                            !op.hasKernelForDispatchKey(DispatchKey::CPU) &&
+                            op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+  auto kernel = c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<DeviceKernel>(
+      lowered, view_rule, otherwise, is_composite, op.schema().name()));
   register_kernel(op.operator_name(), DispatchKey::PrivateUse1, std::move(kernel));
 }
 

@@ -14,17 +14,19 @@
 #include "bellows/torch/device/thread_pool.h"
 #include "bellows/torch/dispatch/alias_check.h"
 #include "bellows/torch/dispatch/autocast.h"
+#include "bellows/torch/dispatch/count_hook.h"
 #include "bellows/torch/dispatch/registry.h"
-#include "bellows/torch/dispatch/size_lists.h"
 #include "bellows/torch/distributed/collectives.h"
 #include "bellows/torch/host/sparse.h"
+#include "bellows/torch/python/backward.h"
 #include "bellows/torch/python/host.h"
 #include "bellows/torch/python/numbers.h"
 #include "bellows/torch/python/reports.h"
+#include "bellows/torch/python/tracers.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/inspection.h"
+#include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/sym_nodes.h"
-#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -52,8 +54,7 @@ void initialize(std::vector<std::string> library_folders, const std::string& pjr
   register_sparse_operators();
   register_autocast();
   register_alias_check();
-  register_size_list_kernels();
-  prepare_thread();
+  register_count_hook();
 }
 
 void sync(const std::string& cause) {
@@ -71,6 +72,14 @@ void settle_all_checks() {
   with_graph([] {
     runtime().checks.adopt_all();
     compute_checks("the process is ending");
+  });
+}
+
+// After this, reading the storage raises no late error.
+void compute_for_saving(const at::Storage& storage) {
+  with_graph([&] {
+    compute_storages({storage.unsafeGetStorageImpl()}, "a tensor was saved");
+    runtime().backend->wait();
   });
 }
 
@@ -117,6 +126,7 @@ PYBIND11_MODULE(_C, module) {
              wrap_pybind_function_no_gil([] { with_graph([] { runtime().backend->wait(); }); }));
   module.def("settle_checks", wrap_pybind_function_no_gil(settle_checks));
   module.def("settle_all_checks", wrap_pybind_function_no_gil(settle_all_checks));
+  module.def("compute_for_saving", wrap_pybind_function_no_gil(compute_for_saving));
   module.def("counters", read_counters);
   module.def("reset_counters", [] { with_graph([] { runtime().events.reset_counts(); }); });
   module.def("set_strict", set_strict);
@@ -132,6 +142,8 @@ PYBIND11_MODULE(_C, module) {
   });
   bind_reports(module);
   bind_numbers(module);
+  bind_backward(module);
+  bind_tracers(module);
 }
 
 }  // namespace bellows

@@ -73,9 +73,10 @@ void bind_numbers(py::module_& module) {
         }));
   }
   module.attr("number_operations") = operations;
-  module.def("adopt_node", [](const SymNode& node) {
-    if (is_own_node(node.get())) prepare_thread_for_counts();
-    return is_own_node(node.get());
+  module.def("is_own_node", [](const SymNode& node) { return is_own_node(node.get()); });
+  module.def("node_for_use", [](py::handle number) -> py::object {
+    prepare_thread_for_counts();
+    return number.attr("own_node");
   });
   module.def("mark_placeholder", [](const at::Tensor& placeholder, py::handle number) {
     mark_placeholder(placeholder, node_of(number));

@@ -10,6 +10,7 @@
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -270,6 +271,7 @@ class Number final : public c10::SymNodeImpl {
   Kind kind_;
   Size size_;
   Value real_;
+  CountLifetime lifetime_;
 };
 
 }  // namespace

@@ -37,8 +37,7 @@ void set_static_geometry(c10::TensorImpl& tensor, const Geometry& geometry) {
 // Answers in SymInts without evaluating anything, and in plain numbers by forcing them.
 class SymbolicTensor final : public c10::TensorImpl {
  public:
-  SymbolicTensor(c10::Storage storage, c10::DispatchKeySet keys, caffe2::TypeMeta dtype)
-      : TensorImpl(std::move(storage), keys, dtype) {}
+  using TensorImpl::TensorImpl;
 
   const Geometry* geometry() const { return is_symbolic() ? &geometry_ : nullptr; }
 
@@ -79,7 +78,10 @@ class SymbolicTensor final : public c10::TensorImpl {
 
  protected:
   int64_t dim_custom() const override { return geometry_.rank(); }
-  c10::SymIntArrayRef sym_sizes_custom() const override { return sym_sizes_; }
+  c10::SymIntArrayRef sym_sizes_custom() const override {
+    // The tracer refuses symbols. It records that a size was asked for, and not the answer.
+    return is_jit_tracing() ? c10::fromIntArrayRefKnownNonNegative(sizes_custom()) : sym_sizes_;
+  }
   c10::SymIntArrayRef sym_strides_custom() const override { return sym_strides_; }
   c10::SymInt sym_numel_custom() const override { return to_sym_int(geometry_.numel()); }
   c10::SymInt sym_storage_offset_custom() const override { return to_sym_int(geometry_.offset); }
@@ -159,6 +161,16 @@ DType dtype_of(const c10::TensorImpl& tensor) {
   return *dtype;
 }
 
+template <typename... Arguments>
+at::TensorBase tensor_with(const Geometry& geometry, Arguments&&... arguments) {
+  at::TensorBase tensor =
+      geometry.is_static()
+          ? at::detail::make_tensor_base<c10::TensorImpl>(std::forward<Arguments>(arguments)...)
+          : at::detail::make_tensor_base<SymbolicTensor>(std::forward<Arguments>(arguments)...);
+  set_geometry(*tensor.unsafeGetTensorImpl(), geometry);
+  return tensor;
+}
+
 }  // namespace
 
 const Geometry* symbolic_geometry(const c10::TensorImpl& tensor) {
@@ -193,13 +205,13 @@ void make_static(c10::TensorImpl& tensor) {
 }
 
 at::TensorBase tensor_over(c10::Storage storage, caffe2::TypeMeta dtype, const Geometry& geometry) {
-  at::TensorBase tensor =
-      geometry.is_static()
-          ? at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), kDeviceKeys, dtype)
-          : at::detail::make_tensor_base<SymbolicTensor>(std::move(storage), kDeviceKeys, dtype);
-  if (!geometry.is_static()) prepare_thread_for_counts();
-  set_geometry(*tensor.unsafeGetTensorImpl(), geometry);
-  return tensor;
+  return tensor_with(geometry, std::move(storage), kDeviceKeys, dtype);
+}
+
+at::TensorBase view_of(const c10::TensorImpl& base, c10::Storage storage,
+                       const Geometry& geometry) {
+  return tensor_with(geometry, c10::TensorImpl::VIEW, std::move(storage), base.key_set(),
+                     base.dtype());
 }
 
 at::TensorBase new_tensor(const Value& value, ArrayRef<int> order) {

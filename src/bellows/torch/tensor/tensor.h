@@ -33,6 +33,9 @@ void make_static(c10::TensorImpl& tensor);
 
 at::TensorBase tensor_over(c10::Storage storage, caffe2::TypeMeta dtype, const Geometry& geometry);
 
+/// A tensor over the storage of `base`. It is an inference tensor if `base` is, in any mode.
+at::TensorBase view_of(const c10::TensorImpl& base, c10::Storage storage, const Geometry& geometry);
+
 /// A new tensor that holds `value`, with its dimensions in `order` from the outermost in memory.
 at::TensorBase new_tensor(const Value& value, ArrayRef<int> order = {});
 
