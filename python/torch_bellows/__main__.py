@@ -11,6 +11,7 @@ import torch
 import torch_bellows
 from torch_bellows import _C, _build_info, _pjrt, _startup
 from torch_bellows._report.explain import REPORT_AT_EXIT
+from torch_bellows._report.printable import printable
 
 _FEATURES = ("avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
 
@@ -50,7 +51,7 @@ def _info() -> None:
         "Cache": _cache(),
     }
     for name, value in rows.items():
-        print(f"{name:16}{value}")
+        print(f"{name:16}{printable(value)}")
 
 
 def _run(script: Path, arguments: list[str], page: Path | None) -> None:
@@ -73,9 +74,9 @@ def _main() -> None:
     if options.command == "info":
         _info()
     elif not options.script.is_file():
-        run.error(f"{options.script} is not a file")
+        run.error(printable(f"{options.script} is not a file"))
     elif options.html and (options.html.is_dir() or not options.html.parent.is_dir()):
-        run.error(f"--html needs a file in a folder that exists, not {options.html}")
+        run.error(printable(f"--html needs a file in a folder that exists, not {options.html}"))
     else:
         _run(options.script, options.arguments, options.html)
 

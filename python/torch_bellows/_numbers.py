@@ -52,8 +52,16 @@ def _on_value(function: Callable[..., Any]) -> Any:
     return lambda self, *args: function(_value(self), *args)
 
 
+def _of_value(name: str) -> property:
+    return property(lambda self: getattr(_value(self), name))
+
+
 class LazyNumber:
     node: Any
+
+    def __new__(cls, value: Any = 0) -> Any:
+        """Generic code converts with `type(x)(value)`, and that value depends on no data."""
+        return PLAIN_TYPES[cls](value)
 
     __bool__ = _on_value(bool)
     __int__ = _on_value(int)
@@ -102,13 +110,10 @@ class Count(LazyNumber, torch.SymInt):
     """An integer that depends on data. It is computed only when its value is needed."""
 
     __index__ = _on_value(operator.index)
-    bit_length = _on_value(int.bit_length)
 
 
 class Ratio(LazyNumber, torch.SymFloat):
     """A float computed from counts."""
-
-    is_integer = _on_value(float.is_integer)
 
 
 class Condition(LazyNumber, torch.SymBool):
@@ -121,6 +126,17 @@ class Condition(LazyNumber, torch.SymBool):
 
     def __sym_ite__(self, if_true: Any, if_false: Any) -> Any:
         return self * if_true + (1 - self) * if_false
+
+
+PLAIN_TYPES: dict[type, type] = {Count: int, Ratio: float, Condition: bool}
+
+
+def _define_attributes() -> None:
+    """All that the plain number has, such as the `numerator` that `fractions` reads."""
+    for own, plain_type in PLAIN_TYPES.items():
+        for name in dir(plain_type):
+            if not name.startswith("_"):
+                setattr(own, name, _of_value(name))
 
 
 def _define_operators() -> None:
@@ -146,7 +162,9 @@ def _define_operators() -> None:
     lazy_type.__pow__, lazy_type.__rpow__ = _power, _binary(pow, None, ())[1]
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: Any, exponent: Any, modulus: Any = None) -> Any:
+    if modulus is not None:
+        return pow(_value(base), plain(exponent), plain(modulus))
     if isinstance(exponent, torch.Tensor):
         return NotImplemented
     if isinstance(base, Count) and type(exponent) is int and 0 <= exponent <= 3:
@@ -156,6 +174,8 @@ def _power(base: Any, exponent: Any) -> Any:
     return _value(base) ** plain(exponent)
 
 
+_define_attributes()
 _define_operators()
 numbers.Integral.register(Count)
+numbers.Integral.register(Condition)
 numbers.Real.register(Ratio)

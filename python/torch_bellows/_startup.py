@@ -10,6 +10,7 @@ import sysconfig
 import torch
 
 from torch_bellows import _naming, _pjrt
+from torch_bellows._report.printable import printable
 
 # A package that gives the device another interface sets these variables while it imports this one.
 # No call could come early enough, since the import starts the device.
@@ -76,4 +77,4 @@ def _report_unread_errors(process: int) -> None:
             _C.settle_all_checks()
         except Exception as error:
             message = f"Bellows: an error that nothing read: {type(error).__name__}: {error}"
-            print(message, file=sys.stderr)
+            print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)

@@ -53,6 +53,7 @@ CALLS = [
             "torch:Tensor._values": Native(),
         },
     ),
+    *_calls("torch_bellows/_patches/processes.py", {"torch:UntypedStorage._new_shared": Exists()}),
     *_calls(
         "torch_bellows/_patches/expectations.py",
         {"torch:ops.aten.squeeze.default._schema": Native()},

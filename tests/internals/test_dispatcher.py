@@ -162,6 +162,7 @@ def test_only_batch_norm_writes_statistics_without_saying_so():
 def test_what_is_overridden_above_autograd_is_still_a_composite():
     # These have derivatives of their own, which their overrides provide.
     differentiated = {"aten::cumsum", "aten::_pack_padded_sequence"}
+    differentiated.add("aten::_scaled_dot_product_fused_attention_overrideable_backward")
     key = "AutogradPrivateUse1"
     overridden = set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
     assert "aten::matmul" in overridden

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_bellows import _C
-from torch_bellows._numbers import LazyNumber, plain
+from torch_bellows._numbers import PLAIN_TYPES, LazyNumber, plain
 
 _NativeNode = torch._C._SymNode  # type: ignore[attr-defined]
 _WRAPPED_NUMBER = "_wrapped_number"
@@ -29,6 +29,23 @@ def adopt_as(subclass: type, stock_class: type) -> Callable[[Any], Any]:
         return staticmethod(create)
 
     return replace
+
+
+def coerce_as_plain(stock: Callable[[type, type], type]) -> Callable[[type, type], type]:
+    """`statistics` chooses the type of each result here, from the types of the data."""
+
+    def coerce(a: type, b: type) -> type:
+        return stock(PLAIN_TYPES.get(a, a), PLAIN_TYPES.get(b, b))
+
+    return coerce
+
+
+def collate_as_plain(functions: dict[Any, Callable[..., Any]]) -> None:
+    def collate(batch: list[Any], *, collate_fn_map: Any = None) -> Any:
+        values = list(map(plain, batch))
+        return functions[float if isinstance(values[0], float) else int](values)
+
+    functions.update(dict.fromkeys(PLAIN_TYPES, collate))
 
 
 def watch_placeholders(_: Any) -> property:

@@ -11,7 +11,9 @@ from torch_bellows._patches import (
     numbers,
     optimizers,
     printing,
+    processes,
     shapes,
+    storages,
 )
 from torch_bellows._patches.expectations import (
     Absent,
@@ -47,6 +49,22 @@ PATCHES = (
         replace=numbers.watch_placeholders,
         why="In `x * count`, PyTorch's C++ passes a made-up value and leaves the count only here.",
         off_device="Keeps a tracer's number, as a plain attribute would.",
+    ),
+    Patch(
+        target="statistics:_coerce",
+        when_imported=True,
+        expects=Parameters("T", "S"),
+        replace=numbers.coerce_as_plain,
+        why="A mean of counts would be made a `Count`, and counts would not mix with floats.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.utils.data._utils.collate:default_collate_fn_map",
+        expects=HasKey(int),
+        callers=("torch.utils.data._utils.collate:default_collate",),
+        use=numbers.collate_as_plain,
+        why="A `DataLoader` would refuse a sample that holds a count.",
+        off_device=None,
     ),
     Patch(
         target="torch._C:_infer_size",
@@ -111,6 +129,63 @@ PATCHES = (
         replace=checkpoints.read_through_host,
         why="The older format would write memory at the storage's pointer.",
         off_device=PASSES_THROUGH,
+    ),
+    # Storages
+    Patch(
+        target="torch:UntypedStorage.__getitem__",
+        expects=Parameters("self", "*args", "**kwargs"),
+        replace=storages.get_item,
+        why="A slice would know only its pointer, and not the storage that it is part of.",
+        off_device=PASSES_THROUGH,
+    ),
+    *(
+        Patch(
+            target=f"torch:UntypedStorage.{name}",
+            expects=Native(),
+            replace=storages.with_plain_size,
+            why="Refuses a storage whose size is a count.",
+            off_device=PASSES_THROUGH,
+        )
+        for name in ("__setitem__", "__len__")
+    ),
+    Patch(
+        target="torch:UntypedStorage._byteswap",
+        expects=Native(),
+        callers=("torch:UntypedStorage.byteswap",),
+        replace=storages.change_on_host,
+        why="Would write memory at the storage's pointer.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch:UntypedStorage.share_memory_",
+        expects=Parameters("self", "*args", "**kwargs"),
+        replace=storages.share_memory,
+        why="Warns that other processes will not see writes.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch:UntypedStorage.is_shared",
+        expects=Native(),
+        replace=storages.is_shared,
+        why="Would be true of every storage on the device.",
+        off_device=PASSES_THROUGH,
+    ),
+    # Other processes
+    Patch(
+        target="torch.multiprocessing.reductions:reduce_storage",
+        expects=Parameters("storage"),
+        callers=("torch.multiprocessing.reductions:init_reductions",),
+        replace=processes.send_copies,
+        why="Would raise on a queue's own thread, and leave the receiver waiting for ever.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="multiprocessing.pool:MaybeEncodingError.__init__",
+        when_imported=True,
+        expects=Parameters("self", "exc", "value"),
+        replace=processes.survive_printing,
+        why="A worker would die printing a tensor that raises, and its pool wait for ever.",
+        off_device="The same for any result that can be neither pickled nor printed.",
     ),
     # Printing
     Patch(

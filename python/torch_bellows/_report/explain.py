@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torch_bellows._report import findings, page
 from torch_bellows._report.events import Event, Graph, Log
+from torch_bellows._report.printable import printable
 
 # `python -m torch_bellows run` leaves the page's path in this variable, or nothing for no page.
 REPORT_AT_EXIT = "_BELLOWS_REPORT_AT_EXIT"
@@ -94,4 +95,4 @@ def _print_report(report: Report, page_path: str, process: int) -> None:
         try:
             report.save_html(page_path)
         except OSError as error:
-            print(f"Cannot write {page_path}: {error.strerror}.", file=sys.stderr)
+            print(f"Cannot write {printable(page_path)}: {error.strerror}.", file=sys.stderr)

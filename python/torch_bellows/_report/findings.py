@@ -12,6 +12,7 @@ from torch_bellows._report.advice import (
     for_new_graph,
 )
 from torch_bellows._report.events import Event, Graph
+from torch_bellows._report.printable import printable
 
 _FELL_BACK = "an operator fell back: "
 _ENDS_OF_STEPS = ("optimizer.step()", "sync()", "synchronized", "collective")
@@ -34,7 +35,7 @@ class Finding:
 
     @property
     def details(self) -> list[str]:
-        causes = list(self.causes)
+        causes = list(map(printable, self.causes))
         rest = len(causes) - _SHOWN_DETAILS
         return causes[:_SHOWN_DETAILS] + ([f"and {counted(rest, 'other')}"] if rest > 0 else [])
 
@@ -61,7 +62,7 @@ def duration(seconds: float) -> str:
 
 
 def place_of(location: str) -> str:
-    return location.removeprefix(os.getcwd() + os.sep) or "(no Python line)"
+    return printable(location.removeprefix(os.getcwd() + os.sep)) or "(no Python line)"
 
 
 def by_line(events: list[Event], graphs: list[Graph]) -> list[Line]:
@@ -76,7 +77,8 @@ def by_line(events: list[Event], graphs: list[Graph]) -> list[Line]:
     for location, own in at_location.items():
         path, _, number = location.rpartition(":")
         source = linecache.getline(path, int(number)).strip() if location else ""
-        lines.append(Line(place_of(location), source, _findings(own, source, overheads, has_steps)))
+        found = _findings(own, source, overheads, has_steps)
+        lines.append(Line(place_of(location), printable(source.expandtabs(1)), found))
     return sorted(lines, key=lambda line: -line.lost)
 
 

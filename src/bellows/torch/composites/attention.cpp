@@ -1,5 +1,8 @@
 // The choice between the fused attention and the stock formula.
 
+#include "bellows/torch/composites/attention.h"
+
+#include <ATen/Context.h>
 #include <ATen/ops/_scaled_dot_product_attention_math.h>
 #include <ATen/ops/_scaled_dot_product_fused_attention_overrideable.h>
 #include <ATen/ops/scalar_tensor.h>
@@ -32,14 +35,40 @@ bool fits_fused_attention(const Tensor& query, const Tensor& key, const Tensor& 
          same(key, value, 2) && !(is_given(mask) && (mask->requires_grad() || mask->dim() > 4));
 }
 
+c10::SymBool is_any_empty(const Tensor& query, const Tensor& key, const Tensor& value) {
+  return query.sym_numel().sym_eq(0) | key.sym_numel().sym_eq(0) | value.sym_numel().sym_eq(0);
+}
+
+// Follows `sdpa_kernel` as the CPU does, where "flash" is the one fused kernel.
+bool must_take_formula(const Tensor& query, const Tensor& key, const Tensor& value,
+                       const Tensor& mask, double rate, bool grouped) {
+  const bool allows_fused = at::globalContext().userEnabledFlashSDP();
+  const auto fits = [&] { return is_fused_in_eager(query, key, value, mask, rate, grouped); };
+  if (at::globalContext().userEnabledMathSDP()) {
+    const bool is_dual = std::ranges::any_of(std::array{&query, &key, &value, &mask},
+                                             [](const Tensor* x) { return has_tangent(*x); });
+    // The gradient would see only the copies for each head, and take them for fit.
+    const bool hides_strides =
+        grouped && !surely(key.sym_stride(-1).sym_eq(1) & value.sym_stride(-1).sym_eq(1));
+    return !allows_fused || hides_strides || (is_dual && !surely(fits()));
+  }
+  if (surely(is_any_empty(query, key, value))) return true;
+  TORCH_CHECK(allows_fused,
+              "No viable backend for scaled_dot_product_attention was found. This is likely due to "
+              "turning off both the math kernel and the fused kernels.");
+  TORCH_CHECK(fits().guard_bool(__FILE__, __LINE__),
+              "No available kernel. Aborting execution. The math kernel is turned off, and the "
+              "flash kernel does not take these operands.");
+  return false;
+}
+
 // For empty operands, eager gives zeros in the query's shape without broadcasting anything.
 bool skips_broadcast(const Tensor& query, const Tensor& key, const Tensor& value, bool grouped) {
   Shape batches[] = {shape_of(query), shape_of(key), shape_of(value)};
   for (Shape& batch : batches) batch.truncate(std::max(count_of(batch) - (grouped ? 3 : 2), 0));
   const std::optional<Shape> common = settle_broadcast(batches);
   if (common == batches[0]) return false;
-  const c10::SymBool is_empty =
-      query.sym_numel().sym_eq(0) | key.sym_numel().sym_eq(0) | value.sym_numel().sym_eq(0);
+  const c10::SymBool is_empty = is_any_empty(query, key, value);
   // One query for a whole selection is common, and not worth evaluating the count for.
   return common && common->size() == batches[0].size() ? surely(is_empty)
                                                        : is_empty.guard_bool(__FILE__, __LINE__);
@@ -72,7 +101,8 @@ Tensor attention(const Tensor& query, const Tensor& given_key, const Tensor& giv
   };
   const Tensor key = for_each_head(given_key);
   const Tensor value = for_each_head(given_value);
-  if (!fits_fused_attention(query, key, value, mask) || (mask && causal) || rate < 0 || rate >= 1) {
+  if (must_take_formula(query, given_key, given_value, mask.value_or(Tensor()), rate, grouped) ||
+      !fits_fused_attention(query, key, value, mask) || (mask && causal) || rate < 0 || rate >= 1) {
     if (skips_broadcast(query, given_key, given_value, grouped)) {
       return at::native::scaled_dot_product_attention(query, given_key, given_value, given_mask,
                                                       rate, causal, scale, grouped);
@@ -85,14 +115,31 @@ Tensor attention(const Tensor& query, const Tensor& given_key, const Tensor& giv
     return std::get<0>(at::_scaled_dot_product_attention_math(
         query, given_key, given_value, mask, rate, causal, std::nullopt, scale, shares_heads));
   }
-  if (mask)
-    mask = mask->expand_symint(
-        {query.sym_size(0), query.sym_size(1), query.sym_size(2), key.sym_size(2)});
+  if (mask) {
+    // It keeps its rank, from which the gradient tells what eager would have run.
+    const c10::SymInt scores[] = {query.sym_size(0), query.sym_size(1), query.sym_size(2),
+                                  key.sym_size(2)};
+    mask = mask->expand_symint(c10::SymIntArrayRef(scores).slice(4 - mask->dim()));
+  }
   return std::get<0>(at::_scaled_dot_product_fused_attention_overrideable(
       query, key, value, mask, rate, causal, false, scale));
 }
 
 }  // namespace
+
+c10::SymBool is_fused_in_eager(const Tensor& query, const Tensor& key, const Tensor& value,
+                               const Tensor& mask, double rate, bool grouped) {
+  if (rate != 0 || query.dim() != 4 || key.dim() != 4 || value.dim() != 4) return false;
+  if (mask.defined() && (mask.requires_grad() || (mask.dim() != 2 && mask.dim() != 4)))
+    return false;
+  c10::SymBool fits = query.sym_stride(3).sym_eq(1);
+  for (const Tensor* other : {&key, &value}) {
+    const auto same = [&](int dim) { return query.sym_size(dim).sym_eq(other->sym_size(dim)); };
+    fits = fits & other->sym_stride(3).sym_eq(1) & same(0) & same(3);
+    if (!grouped) fits = fits & same(1);
+  }
+  return fits;
+}
 
 void register_attention_composites(torch::Library& library) {
   library.impl("scaled_dot_product_attention", TORCH_FN(attention));

@@ -3,6 +3,7 @@
 #include <ATen/ops/cumsum.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "bellows/torch/composites/attention.h"
 #include "bellows/torch/composites/families.h"
 
 namespace bellows {
@@ -42,6 +43,7 @@ Tensor cumsum(c10::DispatchKeySet keys, const Tensor& self, int64_t dim,
 
 void register_gradient_composites(torch::Library& library) {
   library.impl("cumsum", TORCH_FN(cumsum));
+  register_attention_gradient(library);
 }
 
 }  // namespace bellows

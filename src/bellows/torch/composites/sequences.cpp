@@ -87,6 +87,9 @@ class RecurrentCall {
       : mode_(mode), blocks_(blocks_of(mode)), input_(arguments[0].toTensor()) {
     const bool is_packed = schema.overload_name() == "data";
     if (is_packed) batch_sizes_ = arguments[1].toTensor();
+    // The stock kernel would read memory at their pointer.
+    TORCH_CHECK(!is_packed || !batch_sizes_.is_privateuseone(),
+                "batch_sizes should always be on the CPU, not on ", batch_sizes_.device());
     const ArrayRef<c10::IValue> rest = arguments.drop_front(is_packed ? 2 : 1);
     states_ = rest[0].isTensor() ? Tensors{rest[0].toTensor()} : rest[0].toTensorVector();
     parameters_ = rest[1].toTensorVector();

@@ -104,6 +104,7 @@ void register_device() {
   c10::impl::registerDeviceGuard(kDeviceType, new Streams());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, device_allocator());
+  at::setHostAllocator(kDeviceType, pinned_allocator());
 }
 
 }  // namespace bellows

@@ -1,13 +1,18 @@
 #include "bellows/torch/host/storage_operators.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/native/ResizeCommon.h>
+#include <ATen/native/TensorFactories.h>
 
 #include <map>
+#include <utility>
 
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/torch/host/plain_kernel.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/eager_habits.h"
 #include "bellows/torch/tensor/storage.h"
+#include "bellows/torch/tensor/storage_slices.h"
 #include "bellows/torch/tensor/tensor.h"
 
 namespace bellows {
@@ -25,31 +30,44 @@ c10::ScalarType checked_options(ArrayRef<IValue> options) {
   return c10::dtype_or_default(options[0].toOptional<c10::ScalarType>());
 }
 
+at::Tensor uninitialized(at::Tensor tensor) {
+  return fills_new_memory() ? at::native::fill_empty_deterministic_(tensor) : tensor;
+}
+
 IValue empty(ArrayRef<IValue> arguments) {
-  return at::Tensor(at::detail::empty_generic(arguments[0].toDimVector(), device_allocator(),
-                                              kDeviceKeys, checked_options(arguments.drop_front()),
-                                              arguments[5].toOptional<c10::MemoryFormat>()));
+  return uninitialized(at::detail::empty_generic(
+      arguments[0].toDimVector(), device_allocator(), kDeviceKeys,
+      checked_options(arguments.drop_front()), arguments[5].toOptional<c10::MemoryFormat>()));
 }
 
 IValue empty_strided(ArrayRef<IValue> arguments) {
-  return at::Tensor(at::detail::empty_strided_generic(
+  return uninitialized(at::detail::empty_strided_generic(
       arguments[0].toDimVector(), arguments[1].toDimVector(), device_allocator(), kDeviceKeys,
       checked_options(arguments.drop_front(2))));
 }
 
-void set_and_grow(const at::Tensor& self, c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                  int64_t offset) {
+int64_t bytes_reached(const at::Tensor& self, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                      int64_t offset) {
   TORCH_CHECK(offset >= 0, "Tensor: invalid storage offset ", offset);
   at::detail::check_size_nonnegative(sizes);
-  const bool is_empty = llvm::is_contained(sizes, 0);
-  const auto bytes = static_cast<int64_t>(
-      is_empty ? 0 : at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset));
-  with_graph([&] {
+  if (llvm::is_contained(sizes, 0)) return 0;
+  return static_cast<int64_t>(
+      at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset));
+}
+
+// Returns how many bytes the storage had.
+int64_t set_and_grow(const at::Tensor& self, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                     int64_t offset) {
+  const int64_t bytes = bytes_reached(self, sizes, strides, offset);
+  const int64_t had = with_graph([&] {
     c10::StorageImpl& storage = *self.storage().unsafeGetStorageImpl();
-    if (bytes > force(bytes_of(storage))) resize_storage(storage, bytes);
+    const int64_t before = force(bytes_of(storage));
+    if (bytes > before) resize_storage(storage, bytes);
     make_static(impl_of(self));
+    return before;
   });
   impl_of(self).set_sizes_and_strides(sizes, strides, offset);
+  return had;
 }
 
 at::DimVector strides_for(c10::IntArrayRef sizes, c10::MemoryFormat format) {
@@ -62,24 +80,36 @@ IValue resize(ArrayRef<IValue> arguments) {
   const at::DimVector sizes = arguments[1].toDimVector();
   const auto format = arguments[2].toOptional<c10::MemoryFormat>();
   if (!format && self.sizes().equals(sizes)) return self;
-  set_and_grow(self, sizes, strides_for(sizes, format.value_or(c10::MemoryFormat::Contiguous)),
-               self.storage_offset());
+  const int64_t had =
+      set_and_grow(self, sizes, strides_for(sizes, format.value_or(c10::MemoryFormat::Contiguous)),
+                   self.storage_offset());
+  if (fills_new_memory()) at::native::fill_resize_deterministic_(self, had);
   return self;
 }
 
 IValue set_storage(const at::Tensor& self, c10::Storage storage, int64_t offset,
                    c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  if (strides.empty() && !sizes.empty()) {
+    return set_storage(self, std::move(storage), offset, sizes,
+                       strides_for(sizes, c10::MemoryFormat::Contiguous));
+  }
   TORCH_CHECK(storage.device_type() == kDeviceType,
               "Attempted to set the storage of a tensor on device \"", self.device(),
               "\" to a storage on different device \"", storage.device(), "\"");
-  TORCH_CHECK(strides.empty() || strides.size() == sizes.size(), "unequal size length (",
-              sizes.size(), ") and stride length (", strides.size(), ")");
+  TORCH_CHECK(strides.size() == sizes.size(), "unequal size length (", sizes.size(),
+              ") and stride length (", strides.size(), ")");
+  if (const StorageSlice* slice = as_slice(storage)) {
+    TORCH_CHECK(std::cmp_less_equal(bytes_reached(self, sizes, strides, offset), storage.nbytes()),
+                "Trying to resize storage that is not resizable");
+    TORCH_CHECK_NOT_IMPLEMENTED(slice->start % self.element_size() == 0, "a slice from byte ",
+                                slice->start, " of a storage on ", the_device(),
+                                " cannot hold elements of ", self.element_size(), " bytes");
+    return set_storage(self, slice->whole, offset + slice->start / self.element_size(), sizes,
+                       strides);
+  }
   with_graph([&] { make_static(impl_of(self)); });
   impl_of(self).set_storage_keep_dtype(std::move(storage));
-  set_and_grow(
-      self, sizes,
-      strides.empty() ? strides_for(sizes, c10::MemoryFormat::Contiguous) : at::DimVector(strides),
-      offset);
+  set_and_grow(self, sizes, strides, offset);
   return self;
 }
 
@@ -115,6 +145,22 @@ IValue is_set_to(ArrayRef<IValue> arguments) {
          a.strides() == b.strides();
 }
 
+// A value never changes, so two storages that hold the same one are already copy-on-write.
+IValue lazy_clone(ArrayRef<IValue> arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const at::Tensor twin = with_graph([&] {
+    const c10::StorageImpl& source = storage_of(impl_of(self));
+    c10::Storage storage = new_storage(bytes_of(source));
+    if (const Value& value = cell_of(source).value()) {
+      cell_of(*storage.unsafeGetStorageImpl()).write(value);
+    }
+    return tensor_over(std::move(storage), self.dtype(), geometry_of(impl_of(self)));
+  });
+  twin._set_conj(self.is_conj());
+  twin._set_neg(self.is_neg());
+  return twin;
+}
+
 }  // namespace
 
 BoxedFunction find_storage_operator(std::string_view name) {
@@ -127,6 +173,7 @@ BoxedFunction find_storage_operator(std::string_view name) {
       {"set_.source_Storage_storage_offset", plain_kernel<set_to_part>},
       {"set_.source_Tensor", plain_kernel<set_to_tensor>},
       {"is_set_to", plain_kernel<is_set_to>},
+      {"_lazy_clone", plain_kernel<lazy_clone>},
   };
   const auto found = operators.find(name);
   return found == operators.end() ? nullptr : found->second;

@@ -14,12 +14,38 @@ namespace {
 
 int category(DType dtype) { return is_float(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
 
-bool is_plainly_contiguous(const Operand& operand) {
+// Stricter than `is_contiguous`: the stride of a dimension of size 1 can order a result too.
+bool has_row_major_strides(const Operand& operand) {
   const c10::TensorImpl* tensor = operand.tensor();
   if (!tensor || operand.rank() <= 1) return true;
   if (const Geometry* geometry = symbolic_geometry(*tensor))
     return geometry->strides == dense_strides(geometry->sizes);
-  return tensor->is_contiguous();
+  const c10::IntArrayRef sizes = tensor->sizes();
+  const c10::IntArrayRef strides = tensor->strides();
+  int64_t stride = 1;
+  for (int dim = operand.rank() - 1; dim >= 0; stride *= std::max<int64_t>(sizes[dim--], 1)) {
+    if (strides[dim] != stride) return false;
+  }
+  return true;
+}
+
+// TensorIterator does not sort the dimensions of operands that are alike in shape and format.
+std::optional<Layout> common_layout(ArrayRef<Size> shape, Operands operands) {
+  SmallVector<Geometry, 3> geometries;
+  for (const Operand* operand : operands) {
+    if (!operand) continue;
+    if (ArrayRef<Size>(operand->shape()) != shape) return std::nullopt;
+    geometries.push_back({operand->shape(), operand->strides()});
+  }
+  const auto are_dense_in = [&](ArrayRef<int> order) {
+    return std::ranges::all_of(geometries,
+                               [&](const Geometry& x) { return surely(is_dense_in(x, order)); });
+  };
+  // A count that turns out to be 1 must not change the graph.
+  if (geometries[0].is_static() && are_dense_in(dims_between(0, count_of(shape)))) return Layout();
+  if (shape.size() == 4 && are_dense_in({0, 2, 3, 1})) return Layout{0, 2, 3, 1};
+  return geometries[0].is_static() && llvm::all_equal(geometries) ? dense_order(geometries[0])
+                                                                  : std::nullopt;
 }
 
 using Strides = SmallVector<int64_t, 6>;
@@ -159,18 +185,14 @@ Value expand_to(const Value& x, ArrayRef<Size> shape) {
 
 Layout pointwise_layout(ArrayRef<Size> shape, Operands operands) {
   if (std::ranges::all_of(operands,
-                          [](const Operand* x) { return !x || is_plainly_contiguous(*x); }))
+                          [](const Operand* x) { return !x || has_row_major_strides(*x); }))
     return {};
+  if (auto layout = common_layout(shape, operands)) return std::move(*layout);
   SmallVector<Strides, 3> strides;
-  bool all_channels_last = shape.size() == 4;
   for (const Operand* operand : operands) {
-    if (!operand) continue;
-    strides.push_back(broadcast_strides(*operand, shape));
-    all_channels_last = all_channels_last && ArrayRef<Size>(operand->shape()) == shape &&
-                        operand->tensor() &&
-                        surely(is_dense_in(geometry_of(*operand->tensor()), {0, 2, 3, 1}));
+    if (operand) strides.push_back(broadcast_strides(*operand, shape));
   }
-  return all_channels_last ? Layout{0, 2, 3, 1} : sorted_by_strides(shape, strides);
+  return sorted_by_strides(shape, strides);
 }
 
 Layout layout_of(MemoryFormat format, int rank) {

@@ -187,7 +187,7 @@ Result hardtanh(const Operand& self, const Operand& low, const Operand& high) {
   require(self.dtype() != DType::U8 || (host_number(low) >= 0 && host_number(high) >= 0));
   const Pointwise op({&self});
   const Value raised = maximum(op(self), op.rounded_coefficient(low));
-  return op.result(minimum(raised, op.rounded_coefficient(high)));
+  return {op.result(minimum(raised, op.rounded_coefficient(high))).value, layout_like(self)};
 }
 LOWER(hardtanh, "hardtanh");
 

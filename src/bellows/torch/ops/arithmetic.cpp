@@ -208,7 +208,7 @@ LOWER(add_quotient, "addcdiv");
 Result lerp(const Operand& self, const Operand& end, const Operand& weight) {
   require(is_float(self.dtype()) && end.dtype() == self.dtype());
   require(weight.rank() == 0 || weight.dtype() == self.dtype());
-  const Pointwise op({&self, &end, &weight});
+  const Pointwise op({&self, &end, weight.is_number() ? nullptr : &weight});
   require(op.dtype() == self.dtype());
   const Value from = op(self);
   const Value to = op(end);

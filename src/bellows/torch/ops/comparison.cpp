@@ -75,10 +75,17 @@ Result extremum_of_numbers(const Operand& self, const Operand& other) {
 LOWER(extremum_of_numbers<Prim::Max>, "fmax");
 LOWER(extremum_of_numbers<Prim::Min>, "fmin");
 
+// A limit that is a number has a say in the dtype, but none in the strides.
+const Operand* unless_number(const Operand* limit) {
+  return limit && !limit->is_number() ? limit : nullptr;
+}
+
 Result clamp(const Operand& self, const std::optional<Operand>& low,
              const std::optional<Operand>& high) {
   require(low || high);
-  const Pointwise op({&self, low ? &*low : nullptr, high ? &*high : nullptr});
+  const Operand* const limits[] = {low ? &*low : nullptr, high ? &*high : nullptr};
+  const Pointwise op({&self, unless_number(limits[0]), unless_number(limits[1])},
+                     result_type({&self, limits[0], limits[1]}));
   require(op.dtype() != DType::Bool);
   const auto bound = [&](const Operand& limit) {
     if (!limit.is_number()) return op(limit);

@@ -1,9 +1,12 @@
 // Copies within the device, and new tensors shaped after others.
 
+#include <cmath>
+
 #include "bellows/ir/size/geometry.h"
 #include "bellows/torch/lowering/view_rules.h"
 #include "bellows/torch/ops/factories.h"
 #include "bellows/torch/ops/pointwise.h"
+#include "bellows/torch/tensor/eager_habits.h"
 
 namespace bellows {
 namespace {
@@ -35,10 +38,16 @@ Value copy(const Operand& self, const Operand& source) {
 }
 LOWER(copy, "copy_");
 
+Value uninitialized(ArrayRef<Size> shape, DType dtype) {
+  if (!fills_new_memory()) return zeros(shape, dtype);
+  const Bits filler = is_float(dtype) ? to_bits(std::nan(""), dtype) : highest_bits(dtype);
+  return broadcast_to(constant_bits(filler, dtype), shape);
+}
+
 Result empty(const Shape& shape, OptionalType dtype, Ignored /*layout*/, Ignored /*device*/,
              Ignored /*pin_memory*/, OptionalFormat format) {
   require_valid_shape(shape);
-  return {zeros(shape, dtype.value_or(default_float_type())),
+  return {uninitialized(shape, dtype.value_or(default_float_type())),
           layout_of(format.value_or(MemoryFormat::Contiguous), count_of(shape))};
 }
 LOWER(empty, "empty.memory_format");
@@ -49,16 +58,28 @@ Result empty_strided(const Shape& shape, const Shape& strides, OptionalType dtyp
   const auto order = dense_order({shape, strides});
   if (!order) decline();
   require(surely_equal(dense_strides(shape, *order), strides));
-  return {zeros(shape, dtype.value_or(default_float_type())), *order};
+  return {uninitialized(shape, dtype.value_or(default_float_type())), *order};
 }
 LOWER(empty_strided, "empty_strided");
+
+Result empty_like(const Operand& self, OptionalType dtype, Ignored /*layout*/, Ignored /*device*/,
+                  Ignored /*pin_memory*/, OptionalFormat format) {
+  return {uninitialized(self.shape(), dtype.value_or(self.dtype())), layout_like(self, format)};
+}
+LOWER(empty_like, "empty_like");
+
+Value new_empty(const Operand& self, const Shape& shape, OptionalType dtype) {
+  require_valid_shape(shape);
+  return uninitialized(shape, dtype.value_or(self.dtype()));
+}
+LOWER(new_empty, "new_empty");
 
 template <int Fill>
 Result filled_like(const Operand& self, OptionalType dtype, Ignored /*layout*/, Ignored /*device*/,
                    Ignored /*pin_memory*/, OptionalFormat format) {
   return {full(self.shape(), Fill, dtype.value_or(self.dtype())), layout_like(self, format)};
 }
-LOWER(filled_like<0>, "empty_like", "zeros_like");
+LOWER(filled_like<0>, "zeros_like");
 LOWER(filled_like<1>, "ones_like");
 
 template <int Fill>
@@ -66,7 +87,7 @@ Value new_filled(const Operand& self, const Shape& shape, OptionalType dtype) {
   require_valid_shape(shape);
   return full(shape, Fill, dtype.value_or(self.dtype()));
 }
-LOWER(new_filled<0>, "new_empty", "new_zeros");
+LOWER(new_filled<0>, "new_zeros");
 LOWER(new_filled<1>, "new_ones");
 
 Value new_full(const Operand& self, const Shape& shape, const Operand& number, OptionalType dtype) {

@@ -2,6 +2,7 @@
 
 #include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/places.h"
+#include "bellows/torch/tensor/eager_habits.h"
 
 namespace bellows {
 namespace {
@@ -165,7 +166,13 @@ Value scatter_elements(const Operand& self, int64_t dim, const Operand& index,
                        const Operand& source, std::optional<std::string_view> reduction) {
   require(!reduction || reduction == "add" || reduction == "multiply");
   const Combiner combiner = reduction == "add" ? Combiner::Sum : Combiner::Product;
-  return scatter_with(self, dim, index, source, reduction ? combiner : Combiner::Replace);
+  Value result = scatter_with(self, dim, index, source, reduction ? combiner : Combiner::Replace);
+  if (reduction && !source.is_number()) {
+    warn_once(
+        "The reduce argument of torch.scatter with Tensor src is deprecated and will be removed in "
+        "a future PyTorch release. Use torch.scatter_reduce instead for more reduction options.");
+  }
+  return result;
 }
 LOWER(scatter_elements, "scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce");
 
@@ -225,7 +232,9 @@ Value index_reduce(const Operand& self, int64_t dim, const Operand& index, const
   const Places places = checked_slices(base, wrap_dim(dim, self.rank()), index, Negatives::Refuse,
                                        ErrorKind::Index, kOutOfRange);
   const Value update = slices_from(source, self, places);
-  return reshape(reduce_into(base, places, update, name, include_self), self.shape());
+  const Value result = reduce_into(base, places, update, name, include_self);
+  warn_once("index_reduce() is in beta and the API may change at any time.");
+  return reshape(result, self.shape());
 }
 LOWER(index_reduce, "index_reduce");
 
@@ -243,7 +252,7 @@ Value take(const Operand& self, const Operand& index) {
 LOWER(take, "take");
 
 Result put(const Operand& self, const Operand& index, const Operand& source, bool accumulate) {
-  require(source.dtype() == self.dtype());
+  require(source.dtype() == self.dtype() && (accumulate || !wants_determinism()));
   require_size(is_equal(source.numel(), index.numel()), ErrorKind::Index,
                "put_(): Expected source and index to have the same number of elements, but got "
                "source.numel() = {}, index.numel() = {}",

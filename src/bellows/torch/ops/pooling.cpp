@@ -165,6 +165,7 @@ Value scatter_to_maxima(const Operand& gradient, const Operand& x, const Operand
 template <int SpatialRank>
 Result adaptive_max_pool_backward(const Operand& gradient, const Operand& x,
                                   const Operand& indices) {
+  require_image(gradient, SpatialRank, /*is_adaptive=*/true);
   return {scatter_to_maxima<SpatialRank>(gradient, x, indices), pooled_layout(x, SpatialRank)};
 }
 LOWER(adaptive_max_pool_backward<2>, "adaptive_max_pool2d_backward");
@@ -330,6 +331,7 @@ LOWER(adaptive_avg_pool<3>, "_adaptive_avg_pool3d");
 template <int SpatialRank>
 Result adaptive_avg_pool_backward(const Operand& gradient, const Operand& x) {
   require(gradient.dtype() == x.dtype() && gradient.rank() == x.rank() && x.rank() > SpatialRank);
+  require_image(gradient, SpatialRank, /*is_adaptive=*/true);
   const WindowList windows = all_adaptive(x, SpatialRank, spatial_shape(gradient, SpatialRank));
   require_equal(ArrayRef<Size>(gradient.shape()).drop_back(SpatialRank),
                 ArrayRef<Size>(x.shape()).drop_back(SpatialRank));

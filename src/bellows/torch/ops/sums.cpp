@@ -1,6 +1,7 @@
 #include "bellows/torch/ops/formulas.h"
 #include "bellows/torch/ops/pointwise.h"
 #include "bellows/torch/ops/reduction.h"
+#include "bellows/torch/tensor/eager_habits.h"
 
 // Sums, products and what is made of them: means, variances and norms.
 
@@ -85,10 +86,21 @@ Value mean_of_all(const Operand& self, std::optional<DType> dtype) {
 }
 LOWER(mean_of_all, "mean");
 
+// A count is not worth computing for a warning.
+void warn_without_freedom(std::string_view name, const Operand& self, const Reduction& reduction,
+                          std::optional<double> correction) {
+  const std::optional<int64_t> count = self.numel() == 0 ? 0 : reduction.count().known();
+  if (count && correction && static_cast<double>(*count) <= *correction) {
+    warn(text(name,
+              "(): degrees of freedom is <= 0. Correction should be strictly less than the "
+              "reduction factor (input numel divided by output numel)."));
+  }
+}
+
 // In F64 as in eager, so that equal elements have a variance of exactly 0.
-template <bool TakesRoot>
-Results spread_and_mean(const Operand& self, const std::optional<Ints>& dims,
-                        const std::optional<Operand>& correction, bool keepdim) {
+template <bool TakesRoot, bool GivesMean>
+Results spread(const Operand& self, const std::optional<Ints>& dims,
+               const std::optional<Operand>& correction, bool keepdim) {
   require(is_float(self.dtype()));
   const auto reduction = Reduction::over(self, dims, keepdim);
   const Value x = self.as(DType::F64);
@@ -97,19 +109,17 @@ Results spread_and_mean(const Operand& self, const std::optional<Ints>& dims,
   const Value count = reduction.count(DType::F64);
   const Value freedom = select(eq(count, 0), 0, maximum(count - lost, 0));
   const Value variance = reduction.sum(squared(x - reduction.spread(centre))) / freedom;
-  return {reduction.result(TakesRoot ? sqrt(variance) : variance, self.dtype()),
-          reduction.result(centre, self.dtype())};
+  constexpr std::string_view kNames[2][2] = {{"var", "var_mean"}, {"std", "std_mean"}};
+  warn_without_freedom(kNames[TakesRoot][GivesMean], self, reduction,
+                       correction ? correction->host_value() : 1);
+  Results results = {reduction.result(TakesRoot ? sqrt(variance) : variance, self.dtype())};
+  if (GivesMean) results.push_back(reduction.result(centre, self.dtype()));
+  return results;
 }
-LOWER(spread_and_mean<false>, "var_mean.correction");
-LOWER(spread_and_mean<true>, "std_mean.correction");
-
-template <bool TakesRoot>
-Result spread(const Operand& self, const std::optional<Ints>& dims,
-              const std::optional<Operand>& correction, bool keepdim) {
-  return spread_and_mean<TakesRoot>(self, dims, correction, keepdim).front();
-}
-LOWER(spread<false>, "var.correction");
-LOWER(spread<true>, "std.correction");
+LOWER((spread<false, false>), "var.correction");
+LOWER((spread<true, false>), "std.correction");
+LOWER((spread<false, true>), "var_mean.correction");
+LOWER((spread<true, true>), "std_mean.correction");
 
 Value norm_of(const Value& x, double order, const Reduction& reduction) {
   if (order == 2) {

@@ -18,9 +18,11 @@
 #include "bellows/torch/dispatch/size_lists.h"
 #include "bellows/torch/distributed/collectives.h"
 #include "bellows/torch/host/sparse.h"
+#include "bellows/torch/host/stand_ins.h"
 #include "bellows/torch/python/host.h"
 #include "bellows/torch/python/numbers.h"
 #include "bellows/torch/python/reports.h"
+#include "bellows/torch/python/storages.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/inspection.h"
 #include "bellows/torch/tensor/sym_nodes.h"
@@ -47,6 +49,7 @@ void initialize(std::vector<std::string> library_folders, const std::string& pjr
   register_device();
   // Composites come first, since an operator that has one needs no other kernel.
   register_composites();
+  register_stand_ins();
   register_operators();
   register_collectives();
   register_sparse_operators();
@@ -132,6 +135,7 @@ PYBIND11_MODULE(_C, module) {
   });
   bind_reports(module);
   bind_numbers(module);
+  bind_storages(module);
 }
 
 }  // namespace bellows

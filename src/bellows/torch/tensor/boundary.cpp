@@ -2,6 +2,7 @@
 
 #include <c10/util/Exception.h>
 
+#include "bellows/support/printable.h"
 #include "bellows/torch/tensor/exceptions.h"
 
 namespace bellows {
@@ -62,7 +63,8 @@ void raise_in_torch(const Error& error) {
   std::string message = error.what();
   if (error.site()) {
     const GraphLock lock;
-    if (!error.site()->location.empty()) message += " (at " + error.site()->location + ")";
+    if (!error.site()->location.empty())
+      message += " (at " + printable(error.site()->location) + ")";
   }
   switch (error.kind()) {
     case ErrorKind::Index:

@@ -1,6 +1,7 @@
 #include "bellows/torch/tensor/tensor.h"
 
 #include <algorithm>
+#include <ranges>
 #include <typeinfo>
 
 #include "bellows/ir/graph/expression.h"
@@ -153,6 +154,12 @@ bool is_of_subclass(const c10::TensorImpl& tensor) {
   return &typeid(tensor) == &typeid(SymbolicTensor);
 }
 
+// Where dimensions of size 1 stand shows in the strides, but not in the order of the elements.
+bool moves_elements(ArrayRef<int> order, ArrayRef<Size> shape) {
+  return !std::ranges::is_sorted(order |
+                                 std::views::filter([&](int dim) { return shape[dim] != 1; }));
+}
+
 DType dtype_of(const c10::TensorImpl& tensor) {
   const auto dtype = to_dtype(tensor.dtype().toScalarType());
   if (!dtype) decline();
@@ -204,7 +211,8 @@ at::TensorBase tensor_over(c10::Storage storage, caffe2::TypeMeta dtype, const G
 
 at::TensorBase new_tensor(const Value& value, ArrayRef<int> order) {
   c10::Storage storage = new_storage(value.numel() * byte_size(value.dtype()));
-  cell_of(*storage.unsafeGetStorageImpl()).write(permute(value, order));
+  cell_of(*storage.unsafeGetStorageImpl())
+      .write(moves_elements(order, value.shape()) ? permute(value, order) : value);
   return tensor_over(std::move(storage), c10::scalarTypeToTypeMeta(to_scalar_type(value.dtype())),
                      {value.shape(), dense_strides(value.shape(), order)});
 }
