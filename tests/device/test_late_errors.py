@@ -147,10 +147,10 @@ def test_a_step_whose_tensors_fit_only_one_by_one_is_not_counted():
 
         step(4096), step(4096)
         mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**31, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**28, resource.RLIM_INFINITY))
         before = layers[0].weight.detach().cpu()
         try:
-            step(2**21)
+            step(2**18)
         except torch.OutOfMemoryError:
             print("refused", torch.equal(layers[0].weight.detach().cpu(), before), seen[0].item())
         step(4096)

@@ -66,6 +66,11 @@ def test_on_the_device(python):
 
 
 @needs_plugin
+def test_memory_stays_within_a_multiple_of_eager(python):
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/memory")
+
+
+@needs_plugin
 def test_a_second_process_compiles_nothing(python):
     assert [python("-c", SUM).stdout for _ in range(2)] == ["6.0 1\n", "6.0 0\n"]
 

@@ -95,11 +95,19 @@ def case_attention_needs_a_kernel_that_is_on(device):
             operands = (x[:batch] for x in _operands(device, value_depth))
             F.scaled_dot_product_attention(*operands).cpu()
 
-    choices = [[], SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    choices = [[], [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH], SDPBackend.MATH]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         calls = itertools.product(choices, (8, 3), (2, 0))
         return [_raised(lambda call=call: attend(*call)) for call in calls]
+
+
+def case_a_fused_kernel_that_only_gpus_have_may_be_chosen(device):
+    results = []
+    for kernel in (SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION):
+        with sdpa_kernel(SDPBackend.MATH if device.type == "cpu" else kernel):
+            results += [F.scaled_dot_product_attention(*_operands(device, n)) for n in (8, 3)]
+    return results
 
 
 def case_tensors_are_pickled_for_another_process(device):

@@ -4,10 +4,17 @@ import pytest
 import torch
 
 from tests.compare import assert_same
-from tests.programs import common_behaviour, selections
+from tests.programs import (
+    common_behaviour,
+    script_imports,
+    script_manners,
+    script_recovery,
+    selections,
+)
 from tests.support import cases_of, run_python
 
-CASES = cases_of(selections) | cases_of(common_behaviour)
+MODULES = (selections, common_behaviour, script_imports, script_manners, script_recovery)
+CASES = {name: case for module in MODULES for name, case in cases_of(module).items()}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES.keys())

@@ -18,10 +18,18 @@ namespace {
 constexpr double kBytesWorthAsking = 4 << 20;
 constexpr double kGiB = 1 << 30;
 
-int64_t mapped_bytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return pages * getpagesize();
+// What the limits of `ulimit -v` and `ulimit -d` leave unmapped.
+int64_t unmapped_bytes() {
+  int64_t all_pages = 0;
+  int64_t data_pages = 0;
+  int64_t other = 0;
+  std::ifstream("/proc/self/statm") >> all_pages >> other >> other >> other >> other >> data_pages;
+  const auto left_by = [](auto resource, int64_t pages) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX)) - pages * getpagesize();
+  };
+  return std::min(left_by(RLIMIT_AS, all_pages), left_by(RLIMIT_DATA, data_pages));
 }
 
 }  // namespace
@@ -30,11 +38,9 @@ int64_t memory_headroom() {
   static const int64_t limit = memory_limit();
   const MemoryUse use = memory_use();
   const int64_t headroom = limit - use.allocated;
-  rlimit addresses{};
-  getrlimit(RLIMIT_AS, &addresses);
-  if (addresses.rlim_cur == RLIM_INFINITY) return headroom;
-  const int64_t unmapped = static_cast<int64_t>(addresses.rlim_cur) - mapped_bytes();
-  return std::min(headroom, unmapped + use.reserved - use.allocated);
+  if (!address_limit()) return headroom;
+  const int64_t idle = use.reserved - use.allocated;
+  return idle + std::min(headroom - idle, unmapped_bytes());
 }
 
 void require_headroom(double bytes) {

@@ -39,27 +39,26 @@ c10::SymBool is_any_empty(const Tensor& query, const Tensor& key, const Tensor& 
   return query.sym_numel().sym_eq(0) | key.sym_numel().sym_eq(0) | value.sym_numel().sym_eq(0);
 }
 
-// Follows `sdpa_kernel` as the CPU does, where "flash" is the one fused kernel.
+// Follows `sdpa_kernel`. With the math kernel off, ours stands for whichever fused one is on, and
+// no call is refused for its operands, so that scripts written for a GPU run.
 bool must_take_formula(const Tensor& query, const Tensor& key, const Tensor& value,
                        const Tensor& mask, double rate, bool grouped) {
-  const bool allows_fused = at::globalContext().userEnabledFlashSDP();
-  const auto fits = [&] { return is_fused_in_eager(query, key, value, mask, rate, grouped); };
-  if (at::globalContext().userEnabledMathSDP()) {
-    const bool is_dual = std::ranges::any_of(std::array{&query, &key, &value, &mask},
-                                             [](const Tensor* x) { return has_tangent(*x); });
-    // The gradient would see only the copies for each head, and take them for fit.
-    const bool hides_strides =
-        grouped && !surely(key.sym_stride(-1).sym_eq(1) & value.sym_stride(-1).sym_eq(1));
-    return !allows_fused || hides_strides || (is_dual && !surely(fits()));
+  const at::Context& context = at::globalContext();
+  if (!context.userEnabledMathSDP()) {
+    const bool allows_any = context.userEnabledFlashSDP() || context.userEnabledMemEfficientSDP() ||
+                            context.userEnabledCuDNNSDP() || context.userEnabledOverrideableSDP();
+    TORCH_CHECK(allows_any || surely(is_any_empty(query, key, value)),
+                "No viable backend for scaled_dot_product_attention was found. This is likely due "
+                "to turning off both the math kernel and the fused kernels.");
+    return false;
   }
-  if (surely(is_any_empty(query, key, value))) return true;
-  TORCH_CHECK(allows_fused,
-              "No viable backend for scaled_dot_product_attention was found. This is likely due to "
-              "turning off both the math kernel and the fused kernels.");
-  TORCH_CHECK(fits().guard_bool(__FILE__, __LINE__),
-              "No available kernel. Aborting execution. The math kernel is turned off, and the "
-              "flash kernel does not take these operands.");
-  return false;
+  const bool is_dual = std::ranges::any_of(std::array{&query, &key, &value, &mask},
+                                           [](const Tensor* x) { return has_tangent(*x); });
+  // The gradient would see only the copies for each head, and take them for fit.
+  const bool hides_strides =
+      grouped && !surely(key.sym_stride(-1).sym_eq(1) & value.sym_stride(-1).sym_eq(1));
+  return !context.userEnabledFlashSDP() || hides_strides ||
+         (is_dual && !surely(is_fused_in_eager(query, key, value, mask, rate, grouped)));
 }
 
 // For empty operands, eager gives zeros in the query's shape without broadcasting anything.

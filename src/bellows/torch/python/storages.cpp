@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/torch/host/host_tensors.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/storage.h"
@@ -29,6 +30,7 @@ c10::Storage upload(const c10::Storage& host) {
   TORCH_CHECK(host.device().is_cpu(), "only a storage on the host can be uploaded");
   const auto bytes = static_cast<int64_t>(host.nbytes());
   return with_graph([&] {
+    release_pinned_memory();
     Memory memory = allocate(bytes);
     if (bytes > 0) std::memcpy(memory.get(), host.data(), bytes);
     c10::Storage storage = new_storage(bytes);
