@@ -6,13 +6,16 @@ import random
 import sys
 
 import torch_bellows  # noqa: F401
-from tests.random_programs.statements import generate, report
+from tests.random_programs import loops, statements
+
+KINDS = {"statements": statements.generate, "loops": loops.generate}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.random_programs", description=__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many seeds to try")
+    parser.add_argument("--kind", choices=KINDS, default="statements")
     parser.add_argument("--print", action="store_true", help="print the programs and run none")
     options = parser.parse_args()
     faulthandler.enable()
@@ -20,7 +23,8 @@ def main():
     for seed in range(options.seed, options.seed + options.count):
         # Before the run, so that a crash leaves its seed behind.
         print(f"# seed {seed}", flush=True)
-        text = str(generate(seed)) if options.print else report(seed)
+        program = KINDS[options.kind](seed)
+        text = str(program) if options.print else program.report(seed)
         if text:
             print(text, flush=True)
             failures += not options.print

@@ -71,6 +71,14 @@ class Program:
             best = best._unless_it_passes(Program(lines, best.sizes))
         return best
 
+    def report(self, seed):
+        """What is wrong with this program and how to see it again, or None."""
+        fault = self.fault()
+        if not fault:
+            return None
+        smallest = self.reduced()
+        return f"Seed {seed} fails. {smallest.fault() or fault}\n\nTo reproduce it:\n\n{smallest}"
+
     def _unless_it_passes(self, smaller):
         try:
             return smaller if smaller.fault() else self

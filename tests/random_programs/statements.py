@@ -288,10 +288,4 @@ def generate(seed):
 
 
 def report(seed):
-    """What is wrong with this seed's program and how to see it again, or None."""
-    program = generate(seed)
-    fault = program.fault()
-    if not fault:
-        return None
-    smallest = program.reduced()
-    return f"Seed {seed} fails. {smallest.fault() or fault}\n\nTo reproduce it:\n\n{smallest}"
+    return generate(seed).report(seed)

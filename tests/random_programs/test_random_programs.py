@@ -1,14 +1,30 @@
 import pytest
 
 import torch_bellows  # noqa: F401
+from tests.pjrt.test_pjrt import CPU_PLUGIN, needs_plugin
+from tests.random_programs import loops
 from tests.random_programs.program import Program
 from tests.random_programs.statements import report
+from tests.support import run_python
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_program_matches_eager(seed):
     failure = report(seed)
     assert failure is None, failure
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_loop_has_eagers_bits(seed):
+    failure = loops.generate(seed).report(seed)
+    assert failure is None, failure
+
+
+@needs_plugin
+@pytest.mark.parametrize(("kind", "count"), [("statements", 4), ("loops", 8)])
+def test_the_same_on_xla(kind, count):
+    arguments = ["-m", "tests.random_programs", "--kind", kind, "--seed", 0, "--count", count]
+    run_python(*arguments, BELLOWS_BACKEND="pjrt", BELLOWS_PJRT_PLUGIN=str(CPU_PLUGIN))
 
 
 def test_a_failing_program_is_reduced_to_its_fault():

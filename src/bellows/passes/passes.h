@@ -4,7 +4,8 @@
 #include "bellows/passes/assumptions.h"
 
 // Each pass is one function, in a file of its name. It returns a program that gives the same
-// outputs from the same arguments, and may leave instructions unused. driver.cpp has their order.
+// outputs from the same arguments, and may leave instructions unused. None changes what is rounded
+// when. driver.cpp has their order.
 
 namespace bellows {
 
@@ -23,7 +24,8 @@ namespace bellows {
 [[nodiscard]] Program share_repeated_indices(const Program& program, Assumptions& assumptions);
 
 /// Turns `x + scatter_sum(zeros, ...)` into a scatter onto `x`, which saves filling and reading a
-/// whole tensor of zeros. The backward of every indexed read makes this pattern.
+/// whole tensor of zeros. The backward of `x[mask]` makes this pattern. Only where it is exact: for
+/// integers, and for floats of which no two meet in one place.
 [[nodiscard]] Program accumulate_into_addend(const Program& program, Assumptions& assumptions);
 
 /// Ensures: an output or a Check needs every instruction. Back ends rely on that.

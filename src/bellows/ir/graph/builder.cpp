@@ -209,8 +209,11 @@ Value matmul(const Value& a, const Value& b) {
 
 Size new_symbol(const Value& definition, Range range) {
   static int64_t symbols = 0;
-  return Size(std::make_shared<Symbol>(
-      Symbol{.id = symbols++, .declared = range, .range = range, .definition = definition}));
+  return Size(std::make_shared<Symbol>(Symbol{.id = symbols++,
+                                              .declared = range,
+                                              .range = range,
+                                              .bound = range.high,
+                                              .definition = definition}));
 }
 
 }  // namespace bellows

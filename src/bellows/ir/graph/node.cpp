@@ -64,6 +64,10 @@ std::optional<int64_t> Symbol::value() const {
   return *static_cast<const int64_t*>(definition->buffer->data());
 }
 
+const Size* Symbol::long_form() const {
+  return definition && definition->prim == Prim::SizeValue ? definition->sizes.data() : nullptr;
+}
+
 void for_each_symbol(const Node& node, FunctionRef<void(const std::shared_ptr<Symbol>&)> visit) {
   if (!node.has_symbols) return;
   const Polynomial* last = nullptr;

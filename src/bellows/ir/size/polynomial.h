@@ -20,6 +20,8 @@ struct Symbol {
   Range declared;
   /// `declared`, narrowed by assertions.
   Range range;
+  /// For back ends: `declared.high`, or less where sizes that were computed before tell more.
+  int64_t bound;
   /// A rank-0 I64.
   Claim<Node> definition;
   /// Checks on this symbol that have not passed yet. Nodes recorded after one depend on it.
@@ -29,6 +31,8 @@ struct Symbol {
 
   /// Reads the definition, once that has been computed.
   std::optional<int64_t> value() const;
+  /// The expression that this is short for, until it is computed. Most symbols have none.
+  const Size* long_form() const;
 };
 
 /// `IsZero` and `IsNotPositive` look at `left` alone.
@@ -46,6 +50,9 @@ using AtomPtr = std::shared_ptr<const Atom>;
 struct Term {
   int64_t coefficient;
   SmallVector<AtomPtr, 2> factors;  // Sorted, and at least one.
+
+  /// The value, if every symbol in it has been computed.
+  std::optional<int64_t> known() const;
 };
 
 struct Polynomial {

@@ -183,21 +183,27 @@ Size Size::multiply(const Size& a, const Size& b) {
   return normalized(0, std::move(terms));
 }
 
+std::optional<int64_t> Term::known() const {
+  int64_t value = coefficient;
+  for (const AtomPtr& factor : factors) {
+    std::optional<int64_t> known;
+    if (factor->kind == AtomKind::Symbol) {
+      known = factor->symbol->value();
+    } else if (auto left = factor->left.known(), right = factor->right.known(); left && right) {
+      known = apply(factor->kind, *left, *right);
+    }
+    if (!known) return std::nullopt;
+    value *= *known;
+  }
+  return value;
+}
+
 std::optional<int64_t> Size::known_symbolic() const {
   int64_t total = constant_;
   for (const Term& term : polynomial_->terms) {
-    int64_t value = term.coefficient;
-    for (const AtomPtr& factor : term.factors) {
-      std::optional<int64_t> known;
-      if (factor->kind == AtomKind::Symbol) {
-        known = factor->symbol->value();
-      } else if (auto left = factor->left.known(), right = factor->right.known(); left && right) {
-        known = apply(factor->kind, *left, *right);
-      }
-      if (!known) return std::nullopt;
-      value *= *known;
-    }
-    total += value;
+    const auto value = term.known();
+    if (!value) return std::nullopt;
+    total += *value;
   }
   return total;
 }

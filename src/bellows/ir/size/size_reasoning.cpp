@@ -10,6 +10,8 @@ namespace {
 
 // Each level doubles the work, and real shapes nest no deeper.
 constexpr int kMaxCaseDepth = 4;
+// Enough to see through a slice of a joined tensor, and to stop long before its history.
+constexpr int kMaxExpansions = 2;
 
 int64_t saturated(__int128 value) {
   return static_cast<int64_t>(std::clamp<__int128>(value, -kUnbounded, kUnbounded));
@@ -100,10 +102,40 @@ Size with_equalities(const Size& size) {
   });
 }
 
+// Spells out the symbols that are short for expressions in other symbols of the size. The rest
+// would tell no more than their ranges do, and each would bring up an older one.
+std::optional<Size> with_long_forms(const Size& size) {
+  SmallVector<const Symbol*> present;
+  for_each_symbol(size, [&](const auto& symbol) { present.push_back(symbol.get()); });
+  const auto is_related = [&](const Symbol* symbol) {
+    bool is_shared = false;
+    if (const Size* form = symbol->long_form()) {
+      for_each_symbol(
+          *form, [&](const auto& other) { is_shared |= llvm::is_contained(present, other.get()); });
+    }
+    return is_shared;
+  };
+  if (llvm::none_of(present, is_related)) return std::nullopt;
+  return substitute(size, [&](const AtomPtr& atom) -> std::optional<Size> {
+    if (!atom->symbol || !is_related(atom->symbol.get())) return std::nullopt;
+    return *atom->symbol->long_form();
+  });
+}
+
 std::optional<bool> from_range(const Size& condition) {
   const Range range = condition.range();
   if (range.low > 0) return true;
   if (range.high < 1) return false;
+  return std::nullopt;
+}
+
+std::optional<bool> from_long_forms(Size condition) {
+  for (int round = 0; round < kMaxExpansions; ++round) {
+    const auto longer = with_long_forms(condition);
+    if (!longer) break;
+    if (const auto answer = from_range(with_known_values(with_equalities(*longer)))) return answer;
+    condition = *longer;
+  }
   return std::nullopt;
 }
 
@@ -145,10 +177,13 @@ std::optional<bool> decide(const Size& condition) {
   if (const auto answer = from_range(condition)) return answer;
   bool has_equality = false;
   bool has_value = false;
+  bool has_long_form = false;
   for_each_symbol(condition, [&](const std::shared_ptr<Symbol>& symbol) {
     has_equality |= symbol->equal_to.has_value();
     has_value |= symbol->value().has_value();
+    has_long_form |= symbol->long_form() != nullptr;
   });
+  if (const auto answer = has_long_form ? from_long_forms(condition) : std::nullopt) return answer;
   if (!has_equality && !has_value) return std::nullopt;
   return from_range(with_known_values(with_equalities(condition)));
 }

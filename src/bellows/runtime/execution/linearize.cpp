@@ -89,15 +89,22 @@ class Linearizer {
     const Symbol& symbol = *atom.symbol;
     if (const auto value = symbol.value()) return slot(*value);
     const auto [entry, is_new] = symbols_.try_emplace(symbol.definition->mark);
-    if (is_new) entry->second = term(SizeTerm::Symbol, entry->first, slot(symbol.declared.high));
+    if (is_new) entry->second = term(SizeTerm::Symbol, entry->first, slot(symbol.bound));
     return entry->second;
   }
 
   int encode(const Size& size) {
     if (const auto known = size.known()) return slot(*known);
     if (const auto found = symbolic_.find(size); found != symbolic_.end()) return found->second;
-    int sum = size.constant() == 0 ? -1 : slot(size.constant());
+    // The computed terms share one slot, so that their number is no part of the key.
+    std::optional<int64_t> computed;
+    if (size.constant() != 0) computed = size.constant();
     for (const Term& part : size.polynomial()->terms) {
+      if (const auto value = part.known()) computed = computed.value_or(0) + *value;
+    }
+    int sum = computed ? slot(*computed) : -1;
+    for (const Term& part : size.polynomial()->terms) {
+      if (part.known()) continue;
       int product = part.coefficient == 1 ? -1 : slot(part.coefficient);
       for (const AtomPtr& factor : part.factors) {
         const int value = encode(*factor);

@@ -5,6 +5,7 @@
 #include "bellows/ir/graph/expression.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/runtime/recording/short_sizes.h"
 #include "bellows/runtime/runtime.h"
 
 namespace bellows {
@@ -96,7 +97,10 @@ Size count_true(const Value& mask) {
   const Value total = reduce_all(cast(cast(source, DType::Bool), DType::I64), Combiner::Sum);
   const Size count = data_dependent_size(total, {0, source.numel().range().high});
   Count entry{.value = count.is_static() ? count.constant() : -1};
-  for_each_symbol(count, [&](const std::shared_ptr<Symbol>& symbol) { entry.symbol = symbol; });
+  for_each_symbol(count, [&](const std::shared_ptr<Symbol>& symbol) {
+    symbol->bound = std::max<int64_t>(present_bound(source.numel()), 1);
+    entry.symbol = symbol;
+  });
   memo.add(source, entry);
   return count * repeats;
 }

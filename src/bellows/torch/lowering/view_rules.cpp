@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "bellows/runtime/recording/short_sizes.h"
 #include "bellows/torch/lowering/rules.h"
 
 namespace bellows {
@@ -122,8 +123,8 @@ Views matrix_transpose(const Geometry& self, const Call& /*call*/) {
 }
 
 Geometry narrowed(Geometry geometry, int dim, const Size& start, const Size& length) {
-  geometry.offset = geometry.offset + start * geometry.strides[dim];
-  geometry.sizes[dim] = length;
+  geometry.offset = kept_short(geometry.offset + start * geometry.strides[dim]);
+  geometry.sizes[dim] = kept_short(length);
   return geometry;
 }
 

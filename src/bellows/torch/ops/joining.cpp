@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bellows/ir/size/geometry.h"
+#include "bellows/runtime/recording/short_sizes.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {
@@ -23,6 +24,14 @@ Layout common_layout(const std::vector<Operand>& tensors) {
       format != MemoryFormat::Contiguous &&
       std::ranges::all_of(tensors, [&](const Operand& t) { return suggested_format(t) == format; });
   return is_shared ? layout_of(format, tensors[0].rank()) : Layout();
+}
+
+Value joined(ArrayRef<Value> parts, int dim) {
+  if (parts.size() == 1) return parts[0];
+  Shape shape = parts[0].shape();
+  shape[dim] = 0;
+  for (const Value& part : parts) shape[dim] = shape[dim] + as_carried(part.size(dim));
+  return make_node(Prim::Concat, parts[0].dtype(), shape, parts, DimAttrs{dim});
 }
 
 Result cat(const std::vector<Operand>& tensors, int64_t dim) {
@@ -46,7 +55,7 @@ Result cat(const std::vector<Operand>& tensors, int64_t dim) {
       }
     }
   }
-  return {concat(parts, axis), common_layout(tensors)};
+  return {joined(parts, axis), common_layout(tensors)};
 }
 LOWER(cat, "cat");
 

@@ -8,6 +8,7 @@
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/runtime/recording/short_sizes.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
 
@@ -15,27 +16,6 @@ namespace bellows {
 namespace {
 
 using c10::SymNode;
-
-// A running total would otherwise grow by a term at every step, and a running maximum or remainder
-// by a level. Reasoning about a size takes time that is exponential in its levels.
-constexpr int kMaxWeight = 128;
-
-int weight_of(const Size& size) {
-  if (size.is_static()) return 0;
-  int weight = 0;
-  for (const Term& term : size.polynomial()->terms) {
-    for (const AtomPtr& atom : term.factors) {
-      weight += 1 + 3 * (weight_of(atom->left) + weight_of(atom->right)) / 2;
-    }
-  }
-  return weight;
-}
-
-Size kept_short(const Size& size) {
-  if (weight_of(size) <= kMaxWeight) return size;
-  const Size rest = with_known_values(size);
-  return weight_of(rest) <= kMaxWeight / 2 ? rest : new_symbol(size_value(rest), rest.range());
-}
 
 // An integer or a condition is a Size. So is a float that is a whole number, as `n - 1.0` is, which
 // keeps questions about it decidable. Any other float is a value of the graph.

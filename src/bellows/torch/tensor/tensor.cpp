@@ -5,6 +5,7 @@
 
 #include "bellows/ir/graph/expression.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/runtime/recording/short_sizes.h"
 #include "bellows/runtime/recording/strided.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/decline.h"
@@ -202,7 +203,8 @@ at::TensorBase tensor_over(c10::Storage storage, caffe2::TypeMeta dtype, const G
   return tensor;
 }
 
-at::TensorBase new_tensor(const Value& value, ArrayRef<int> order) {
+at::TensorBase new_tensor(const Value& result, ArrayRef<int> order) {
+  const Value value = with_short_shape(result);
   c10::Storage storage = new_storage(value.numel() * byte_size(value.dtype()));
   cell_of(*storage.unsafeGetStorageImpl()).write(permute(value, order));
   return tensor_over(std::move(storage), c10::scalarTypeToTypeMeta(to_scalar_type(value.dtype())),

@@ -9,7 +9,7 @@ namespace {
 enum CompileOptionsField : uint8_t { kBuildOptions = 3, kOptionOverrides = 7 };
 enum BuildOptionsField : uint8_t { kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5 };
 enum MapEntryField : uint8_t { kName = 1, kOverride = 2 };
-enum OverrideField : uint8_t { kBoolValue = 2 };
+enum OverrideField : uint8_t { kStringValue = 1, kBoolValue = 2 };
 
 std::string varint(uint64_t value) {
   std::string bytes;
@@ -23,9 +23,13 @@ std::string bytes_field(int field, const std::string& bytes) {
   return varint(field << 3 | 2) + varint(bytes.size()) + bytes;
 }
 
+std::string set_flag(const std::string& flag, const std::string& value_field) {
+  return bytes_field(kOptionOverrides,
+                     bytes_field(kName, flag) + bytes_field(kOverride, value_field));
+}
+
 std::string turn_off(const std::string& flag) {
-  return bytes_field(kOptionOverrides, bytes_field(kName, flag) +
-                                           bytes_field(kOverride, integer_field(kBoolValue, 0)));
+  return set_flag(flag, integer_field(kBoolValue, 0));
 }
 
 }  // namespace
@@ -39,6 +43,8 @@ std::string compile_options(std::string_view platform) {
   if (platform != "cpu") return options;
   // Otherwise a maximum may drop NaN.
   options += turn_off("xla_cpu_enable_fast_min_max");
+  // Otherwise optimization barriers are gone before operations are fused.
+  options += set_flag("xla_disable_hlo_passes", bytes_field(kStringValue, "cse_barrier_expander"));
   // XLA keeps the weight that XNNPACK packed for as long as its address stays the same, so a
   // product would go on using the old values of a weight that was updated in place.
   return options + turn_off("xla_cpu_use_xnnpack");

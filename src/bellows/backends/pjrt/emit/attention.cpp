@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
+#include "bellows/backends/pjrt/emit/rounding.h"
 #include "bellows/ir/random.h"
 
 // Jagged attention is dense attention over blocks: each block of consecutive queries meets a window
@@ -266,7 +267,7 @@ class AttentionWriter {
   Tensor lowest() const { return function_.constant(lowest_bits(DType::F32), DType::F32); }
 
   Tensor scores() const {
-    Tensor scores = over_depth(query_, key_) * op_.tensor(kScale);
+    Tensor scores = pinned(over_depth(query_, key_) * op_.tensor(kScale));
     if (attrs_.has_bias) scores = scores + resize(op_.tensor(AttentionAttrs::kBiasOperand), shape_);
     return is_visible_ ? select(is_visible_, scores, lowest()) : scores;
   }

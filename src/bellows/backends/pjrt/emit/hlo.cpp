@@ -275,6 +275,10 @@ Tensor resize(const Tensor& x, int dim, int64_t length) {
   return resize(x, with_length(x.shape, dim, length));
 }
 
+Tensor stored(const Tensor& x) {
+  return x.function->add("stablehlo.optimization_barrier", {x}, "", x.dtype, x.shape);
+}
+
 Tensor dynamic_slice(const Tensor& x, int dim, const Tensor& start, int64_t length) {
   const Lengths shape = with_length(x.shape, dim, length);
   SmallVector<Tensor> operands{x};

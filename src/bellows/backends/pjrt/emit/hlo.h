@@ -118,6 +118,9 @@ Tensor concatenate(ArrayRef<Tensor> parts, int dim);
 Tensor resize(const Tensor& x, ArrayRef<int64_t> shape);
 Tensor resize(const Tensor& x, int dim, int64_t length);
 
+/// The same value, stored before anything uses it. XLA cannot see how it came about.
+Tensor stored(const Tensor& x);
+
 /// Both move `start` back if what they touch would not fit.
 Tensor dynamic_slice(const Tensor& x, int dim, const Tensor& start, int64_t length);
 Tensor dynamic_update(const Tensor& base, const Tensor& update, int dim, const Tensor& start);

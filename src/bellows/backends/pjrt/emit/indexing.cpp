@@ -115,7 +115,12 @@ Tensor emit_scatter(const OpContext& op) {
     keep_only(op.sizes.within(padded_dims[addressing.index_dims[i]], addressing.index_shape, i));
   }
   if (combiner == Combiner::Replace && !is_unique) keep_only(is_last_write(addressing, base));
-  const Tensor update = transpose(resize(op.tensor(1), shape), index_then_window_dims(addressing));
+  Tensor update = transpose(resize(op.tensor(1), shape), index_then_window_dims(addressing));
+  // XLA turns this into the update of a slice, and `emit_update_slice` says what that risks.
+  if (element_count(addressing.index_shape) == 1) {
+    update = stored(update);
+    for (Tensor& index : addressing.indices) index = stored(index);
+  }
   Tensor result =
       reshape(scatter(base, update, addressing.indexed, addressing.indices, combiner), op.shape);
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
+#include "bellows/backends/pjrt/emit/rounding.h"
 #include "bellows/backends/pjrt/padding/donation.h"
 #include "bellows/ir/shape_rules.h"
 #include "bellows/support/error.h"
@@ -127,6 +128,7 @@ class ModuleWriter {
     Tensor result = element_count(op.shape) == 0 ? broadcast(garbage, op.shape) : emit(id, op);
     ensure(result.shape == op.shape && result.dtype == instruction.dtype, "the StableHLO for ",
            info(instruction.prim).name, " gave ", result.type());
+    if (is_pinned_[id]) result = pinned(instruction, result);
     if (options_.poisons_padding) result = sizes_.mask(result, padded_dims, garbage);
     values_.push_back({result, padded_dims, uniform_dims(op)});
 
@@ -277,6 +279,7 @@ class ModuleWriter {
   const SizeRoles& roles_;
   const Padding& padding_;
   const ModuleOptions& options_;
+  const std::vector<bool> is_pinned_ = find_values_to_pin(program_);
   Function function_;
   Sizes sizes_;
   Module module_;

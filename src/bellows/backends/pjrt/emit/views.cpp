@@ -144,7 +144,8 @@ Tensor emit_update_slice(const OpContext& op) {
   const Tensor update = resize(op.tensor(1), shape_with(op, dim, padded_dim.capacity));
   const Tensor start = op.sizes.value(op.instruction.sizes[0]);
   if (attrs.stride == 1 && !padded_dim.is_padded() && padded_dim.capacity <= op.shape[dim]) {
-    return dynamic_update(base, update, dim, start);
+    // XLA writes in place, and would fuse in an update that reads the base under another shape.
+    return dynamic_update(base, stored(update), dim, start);
   }
   const Tensor zero = op.function.integer(0);
   const Tensor stride = op.function.integer(attrs.stride);

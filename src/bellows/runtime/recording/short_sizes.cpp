@@ -1,0 +1,134 @@
+#include "bellows/runtime/recording/short_sizes.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "bellows/ir/graph/builder.h"
+#include "bellows/ir/size/polynomial.h"
+#include "bellows/runtime/buffer.h"
+#include "bellows/support/lru_cache.h"
+
+namespace bellows {
+namespace {
+
+// Reasoning about a size takes time that is exponential in its levels, and so is its weight.
+constexpr int kMaxWeight = 64;
+// Leaves room for a slice or two of the joined tensor.
+constexpr int kMaxCarriedWeight = 12;
+constexpr size_t kRememberedNames = 256;
+
+int weight_of(const Size& size) {
+  if (size.is_static()) return 0;
+  int weight = 0;
+  for (const Term& term : size.polynomial()->terms) {
+    for (const AtomPtr& atom : term.factors) {
+      weight += 1 + 3 * (weight_of(atom->left) + weight_of(atom->right)) / 2;
+    }
+  }
+  return weight;
+}
+
+bool is_long(const Size& size) { return weight_of(size) > kMaxWeight; }
+
+Value computed_scalar(int64_t value) {
+  Memory memory = allocate(sizeof(value));
+  std::memcpy(memory.get(), &value, sizeof(value));
+  return input(DType::I64, {}, make_buffer(std::move(memory)));
+}
+
+// Features and their labels are carried side by side, and must stay provably equal in length.
+Size symbol_for(const Size& size, Range range) {
+  // By its text, since the expression itself would keep its graph alive.
+  static auto* names = new LruCache<std::string, std::weak_ptr<Symbol>>(kRememberedNames);
+  std::string key = text(size);
+  std::weak_ptr<Symbol>* name = names->find(key);
+  if (!name) name = &names->insert(std::move(key), {});
+  if (auto symbol = name->lock(); symbol && !symbol->definition->error) return Size(symbol);
+
+  const auto known = size.known();
+  const Size result = new_symbol(known ? computed_scalar(*known) : size_value(size), range);
+  for_each_symbol(result, [&](const std::shared_ptr<Symbol>& symbol) {
+    symbol->bound = present_bound(size);
+    *name = symbol;
+  });
+  return result;
+}
+
+// A common factor stays in sight, since an offset must divide by its strides.
+Size named(const Size& size) {
+  int64_t factor = size.constant();
+  for (const Term& term : size.polynomial()->terms) factor = std::gcd(factor, term.coefficient);
+  const Size rest = floor_div(size, factor);
+  if (weight_of(rest) <= 1) return size;
+  // A failed assertion may have narrowed the range, and a computed symbol waits for none.
+  const auto known = rest.known();
+  const Range range = rest.range();
+  if (known && (*known < range.low || *known > range.high)) return *known * factor;
+  return symbol_for(rest, range) * factor;
+}
+
+// Computed symbols become slots of the side table, so this leaves the program as it is.
+Size with_computed_parts_named(const Size& size) {
+  if (size.is_static()) return size;
+  Size computed = 0;
+  Size pending = size.constant();
+  for (const Term& term : size.polynomial()->terms) {
+    if (term.known()) {
+      computed = computed + Size(0, std::make_shared<const Polynomial>(Polynomial{{term}}));
+      continue;
+    }
+    Size shorter = term.coefficient;
+    for (const AtomPtr& atom : term.factors) {
+      shorter = shorter * (atom->symbol ? size_of(atom)
+                                        : apply(atom->kind, with_computed_parts_named(atom->left),
+                                                with_computed_parts_named(atom->right)));
+    }
+    pending = pending + shorter;
+  }
+  return computed.is_static() ? pending + computed : pending + named(computed);
+}
+
+}  // namespace
+
+Size kept_short(const Size& size) {
+  if (!is_long(size)) return size;
+  if (size.known()) return named(size);
+  const Size shorter = with_computed_parts_named(size);
+  return weight_of(shorter) <= kMaxWeight / 2 ? shorter : named(size);
+}
+
+Value with_short_shape(const Value& value) {
+  if (!value->has_symbols || std::ranges::none_of(value.shape(), is_long)) return value;
+  Shape shape;
+  for (const Size& size : value.shape()) shape.push_back(kept_short(size));
+  ReshapeAttrs unchanged;
+  unchanged.groups.assign(shape.size(), {1, 1});
+  return make_node(Prim::Reshape, value.dtype(), shape, {value}, unchanged);
+}
+
+Size as_carried(const Size& length) {
+  const int weight = weight_of(length);
+  if (weight <= 1) return length;
+  // A range that grew with each step would sooner or later change how a slice is simplified.
+  if (length.known() >= 0) return symbol_for(length, {0, kUnbounded});
+  return weight > kMaxCarriedWeight ? named(length) : length;
+}
+
+int64_t present_bound(const Size& size) {
+  bool is_tighter = false;
+  for_each_symbol(size, [&](const std::shared_ptr<Symbol>& symbol) {
+    is_tighter |= symbol->bound < symbol->range.high || symbol->value().has_value();
+  });
+  if (!is_tighter) return size.range().high;
+  const auto tightened = [](const AtomPtr& atom) -> std::optional<Size> {
+    if (!atom->symbol) return std::nullopt;
+    if (const auto value = atom->symbol->value()) return *value;
+    auto copy = std::make_shared<Symbol>(*atom->symbol);
+    copy->range.high = std::min(copy->range.high, copy->bound);
+    return Size(std::move(copy));
+  };
+  return substitute(size, tightened).range().high;
+}
+
+}  // namespace bellows

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "bellows/ir/graph/node.h"
+
+// A size that is carried from step to step, as that of `cat([queue, x[mask]])[-256:]` is, would
+// grow as an expression without limit. So a long expression gets a symbol that stands for it, and
+// the same expression gets the same symbol. Nothing is computed. The caller holds the graph's lock.
+
+namespace bellows {
+
+/// An equal size whose expression has a bounded length. Most sizes come back as they are.
+Size kept_short(const Size& size);
+
+/// The same elements, in a shape whose sizes are kept short.
+Value with_short_shape(const Value& value);
+
+/// The same for a length that others are about to be joined to. If it has been computed, nothing of
+/// its past is kept, so that a loop records the same graph at each step.
+Size as_carried(const Size& length);
+
+/// The most that a size can be, given what has been computed. Unlike its range, this differs from
+/// step to step, so it must not decide what is recorded.
+int64_t present_bound(const Size& size);
+
+}  // namespace bellows
