@@ -68,6 +68,15 @@ Size apply(AtomKind kind, const Size& left, const Size& right);
 
 Size size_of(AtomPtr atom);
 
+/// A size's length. It is exponential in the levels of nesting, as the time to reason about it is.
+int weight_of(const Size& size);
+/// The most that a size which is kept may weigh.
+inline constexpr int kMaxWeight = 64;
+
+/// Spells out the newest symbol that is short for an expression in other symbols of the size, if
+/// there is one. The rest would tell no more than their ranges do.
+std::optional<Size> with_long_forms(const Size& size);
+
 /// Rebuilds `size` with the atoms for which `replace` answers replaced.
 Size substitute(const Size& size, FunctionRef<std::optional<Size>(const AtomPtr&)> replace);
 

@@ -11,7 +11,7 @@ namespace {
 // Each level doubles the work, and real shapes nest no deeper.
 constexpr int kMaxCaseDepth = 4;
 // Enough to see through a slice of a joined tensor, and to stop long before its history.
-constexpr int kMaxExpansions = 2;
+constexpr int kMaxExpansions = 3;
 
 int64_t saturated(__int128 value) {
   return static_cast<int64_t>(std::clamp<__int128>(value, -kUnbounded, kUnbounded));
@@ -102,26 +102,6 @@ Size with_equalities(const Size& size) {
   });
 }
 
-// Spells out the symbols that are short for expressions in other symbols of the size. The rest
-// would tell no more than their ranges do, and each would bring up an older one.
-std::optional<Size> with_long_forms(const Size& size) {
-  SmallVector<const Symbol*> present;
-  for_each_symbol(size, [&](const auto& symbol) { present.push_back(symbol.get()); });
-  const auto is_related = [&](const Symbol* symbol) {
-    bool is_shared = false;
-    if (const Size* form = symbol->long_form()) {
-      for_each_symbol(
-          *form, [&](const auto& other) { is_shared |= llvm::is_contained(present, other.get()); });
-    }
-    return is_shared;
-  };
-  if (llvm::none_of(present, is_related)) return std::nullopt;
-  return substitute(size, [&](const AtomPtr& atom) -> std::optional<Size> {
-    if (!atom->symbol || !is_related(atom->symbol.get())) return std::nullopt;
-    return *atom->symbol->long_form();
-  });
-}
-
 std::optional<bool> from_range(const Size& condition) {
   const Range range = condition.range();
   if (range.low > 0) return true;
@@ -157,7 +137,8 @@ void assume_zero(const Size& given) {
   assume_not_positive(given);
   assume_not_positive(0 - given);
   const Size size = with_equalities(given);
-  if (size.is_static()) return;
+  // Equalities that build on each other from step to step would grow without limit.
+  if (size.is_static() || weight_of(size) > kMaxWeight) return;
   for (const Term& term : size.polynomial()->terms) {
     Symbol* symbol = plain_symbol(term);
     if (!symbol) continue;
@@ -171,6 +152,33 @@ void assume_zero(const Size& given) {
 }  // namespace
 
 Range Size::range() const { return range_of(*this, 0); }
+
+int weight_of(const Size& size) {
+  if (size.is_static()) return 0;
+  int weight = 0;
+  for (const Term& term : size.polynomial()->terms) {
+    for (const AtomPtr& atom : term.factors) {
+      weight += 1 + 3 * (weight_of(atom->left) + weight_of(atom->right)) / 2;
+    }
+  }
+  return weight;
+}
+
+std::optional<Size> with_long_forms(const Size& size) {
+  SmallVector<const Symbol*> present;
+  for_each_symbol(size, [&](const auto& symbol) { present.push_back(symbol.get()); });
+  const Symbol* newest = nullptr;
+  for (const Symbol* symbol : present) {
+    if (!symbol->long_form() || (newest && newest->id >= symbol->id)) continue;
+    for_each_symbol(*symbol->long_form(), [&](const auto& other) {
+      if (llvm::is_contained(present, other.get())) newest = symbol;
+    });
+  }
+  if (!newest) return std::nullopt;
+  return substitute(size, [&](const AtomPtr& atom) {
+    return atom->symbol.get() == newest ? std::optional(*newest->long_form()) : std::nullopt;
+  });
+}
 
 std::optional<bool> decide(const Size& condition) {
   if (const auto known = condition.known()) return *known != 0;

@@ -12,22 +12,9 @@
 namespace bellows {
 namespace {
 
-// Reasoning about a size takes time that is exponential in its levels, and so is its weight.
-constexpr int kMaxWeight = 64;
 // Leaves room for a slice or two of the joined tensor.
 constexpr int kMaxCarriedWeight = 12;
 constexpr size_t kRememberedNames = 256;
-
-int weight_of(const Size& size) {
-  if (size.is_static()) return 0;
-  int weight = 0;
-  for (const Term& term : size.polynomial()->terms) {
-    for (const AtomPtr& atom : term.factors) {
-      weight += 1 + 3 * (weight_of(atom->left) + weight_of(atom->right)) / 2;
-    }
-  }
-  return weight;
-}
 
 bool is_long(const Size& size) { return weight_of(size) > kMaxWeight; }
 
@@ -92,7 +79,12 @@ Size with_computed_parts_named(const Size& size) {
 }  // namespace
 
 Size kept_short(const Size& size) {
-  if (!is_long(size)) return size;
+  const int weight = weight_of(size);
+  if (weight <= kMaxCarriedWeight) return size;
+  // A symbol cancels against what it stands for, as in `cat([queue, rows])[len(queue):]`.
+  const auto spelled = with_long_forms(size);
+  if (spelled && weight_of(*spelled) < weight) return kept_short(*spelled);
+  if (weight <= kMaxWeight) return size;
   if (size.known()) return named(size);
   const Size shorter = with_computed_parts_named(size);
   return weight_of(shorter) <= kMaxWeight / 2 ? shorter : named(size);

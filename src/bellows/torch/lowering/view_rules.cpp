@@ -140,6 +140,8 @@ Views slice(const Geometry& self, const Call& call) {
   const auto position = [&](const Size& given) {
     if (given.is_static() && (given.constant() > kFar || given.constant() < -kFar))
       return given.constant() > 0 ? size : 0;
+    // In this form the length of `[-k:]` is plainly min(size, k), whose range is easy to see.
+    if (given.is_static() && given.constant() < 0) return size - min(size, 0 - given);
     return min(max(from_either_end(given, size), 0), size);
   };
   const Size start = position(call.get<std::optional<Size>>(2).value_or(0));
