@@ -158,7 +158,9 @@ int weight_of(const Size& size) {
   int weight = 0;
   for (const Term& term : size.polynomial()->terms) {
     for (const AtomPtr& atom : term.factors) {
-      weight += 1 + 3 * (weight_of(atom->left) + weight_of(atom->right)) / 2;
+      const int inner = weight_of(atom->left) + weight_of(atom->right);
+      const bool has_cases = atom->kind == AtomKind::Min || atom->kind == AtomKind::Max;
+      weight += 1 + (has_cases ? 2 * inner : 3 * inner / 2);
     }
   }
   return weight;

@@ -76,6 +76,20 @@ Size with_computed_parts_named(const Size& size) {
   return computed.is_static() ? pending + computed : pending + named(computed);
 }
 
+Size as_carried(const Size& length) {
+  const int weight = weight_of(length);
+  if (weight <= 1) return length;
+  // A range that grew with each step would sooner or later change how a slice is simplified.
+  if (length.known() >= 0) return symbol_for(length, {0, kUnbounded});
+  return weight > kMaxCarriedWeight ? named(length) : length;
+}
+
+Value renamed(const Value& value, ArrayRef<Size> shape) {
+  ReshapeAttrs unchanged;
+  unchanged.groups.assign(shape.size(), {1, 1});
+  return make_node(Prim::Reshape, value.dtype(), shape, {value}, unchanged);
+}
+
 }  // namespace
 
 Size kept_short(const Size& size) {
@@ -94,17 +108,14 @@ Value with_short_shape(const Value& value) {
   if (!value->has_symbols || std::ranges::none_of(value.shape(), is_long)) return value;
   Shape shape;
   for (const Size& size : value.shape()) shape.push_back(kept_short(size));
-  ReshapeAttrs unchanged;
-  unchanged.groups.assign(shape.size(), {1, 1});
-  return make_node(Prim::Reshape, value.dtype(), shape, {value}, unchanged);
+  return renamed(value, shape);
 }
 
-Size as_carried(const Size& length) {
-  const int weight = weight_of(length);
-  if (weight <= 1) return length;
-  // A range that grew with each step would sooner or later change how a slice is simplified.
-  if (length.known() >= 0) return symbol_for(length, {0, kUnbounded});
-  return weight > kMaxCarriedWeight ? named(length) : length;
+Value with_carried_length(const Value& value, int dim) {
+  if (value.size(dim).is_static()) return value;
+  Shape shape = value.shape();
+  shape[dim] = as_carried(shape[dim]);
+  return shape[dim] == value.size(dim) ? value : renamed(value, shape);
 }
 
 int64_t present_bound(const Size& size) {

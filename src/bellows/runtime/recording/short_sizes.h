@@ -14,9 +14,9 @@ Size kept_short(const Size& size);
 /// The same elements, in a shape whose sizes are kept short.
 Value with_short_shape(const Value& value);
 
-/// The same for a length that others are about to be joined to. If it has been computed, nothing of
-/// its past is kept, so that a loop records the same graph at each step.
-Size as_carried(const Size& length);
+/// The same for a dimension that is about to be lengthened. A length that has been computed keeps
+/// nothing of its past, so that a loop records the same graph at each step.
+Value with_carried_length(const Value& value, int dim);
 
 /// The most that a size can be, given what has been computed. Unlike its range, this differs from
 /// step to step, so it must not decide what is recorded.

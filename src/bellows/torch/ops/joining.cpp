@@ -26,14 +26,6 @@ Layout common_layout(const std::vector<Operand>& tensors) {
   return is_shared ? layout_of(format, tensors[0].rank()) : Layout();
 }
 
-Value joined(ArrayRef<Value> parts, int dim) {
-  if (parts.size() == 1) return parts[0];
-  Shape shape = parts[0].shape();
-  shape[dim] = 0;
-  for (const Value& part : parts) shape[dim] = shape[dim] + as_carried(part.size(dim));
-  return make_node(Prim::Concat, parts[0].dtype(), shape, parts, DimAttrs{dim});
-}
-
 Result cat(const std::vector<Operand>& tensors, int64_t dim) {
   const DType dtype = common_type(tensors);
   const int rank = std::ranges::max_element(tensors, {}, &Operand::rank)->rank();
@@ -45,7 +37,7 @@ Result cat(const std::vector<Operand>& tensors, int64_t dim) {
       continue;
     }
     require(rank > 0 && tensor.rank() == rank);
-    parts.push_back(tensor.as(dtype));
+    parts.push_back(with_carried_length(tensor.as(dtype), axis));
     for (int d = 0; d < rank; ++d) {
       if (d != axis && tensor.size(d) != parts[0].size(d)) {
         require_size(is_equal(tensor.size(d), parts[0].size(d)), ErrorKind::Runtime,
@@ -55,7 +47,7 @@ Result cat(const std::vector<Operand>& tensors, int64_t dim) {
       }
     }
   }
-  return {joined(parts, axis), common_layout(tensors)};
+  return {concat(parts, axis), common_layout(tensors)};
 }
 LOWER(cat, "cat");
 
@@ -149,7 +141,9 @@ Result constant_pad(const Operand& self, const Shape& pads, const Operand& value
     const Size after = max(pads[i + 1], 0);
     const Size kept = self.size(dim) + (pads[i] - before) + (pads[i + 1] - after);
     require_size(is_at_most(0, kept), ErrorKind::Runtime, "narrow(): length must be non-negative.");
-    result = padded(slice(result, dim, before - pads[i], kept), dim, before, after, fill);
+    result = slice(result, dim, before - pads[i], kept);
+    if (after != 0 || before != 0) result = with_carried_length(result, dim);
+    result = padded(result, dim, before, after, fill);
     grows = grows || before != 0 || after != 0;
   }
   return {result, grows ? layout_of(suggested_format(self), self.rank()) : layout_like(self)};
