@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 import torch_bellows
 from tests.compare import assert_identical
+from tests.pjrt.test_pjrt import CPU_PLUGIN, needs_plugin
+from tests.support import run_python
 
 
 def _best(state, rows):
@@ -172,3 +174,11 @@ def test_gradients_pass_through_a_long_queue(device):
     with torch_bellows.strict():
         gradient = run(device)
     assert_identical(gradient, run("cpu"))
+
+
+@needs_plugin
+def test_a_queue_compiles_a_few_times_on_xla():
+    tests = f"{__file__}::test_the_programs_stop_changing"
+    selection = [f"{tests}[rolling queue-read]", f"{tests}[survivors-sync]"]
+    settings = {"BELLOWS_BACKEND": "pjrt", "BELLOWS_PJRT_PLUGIN": str(CPU_PLUGIN)}
+    run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *selection, **settings)

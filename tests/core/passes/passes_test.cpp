@@ -53,13 +53,22 @@ TEST_F(Passes, OutputsThatAreSharedStayTwo) {
     EXPECT_EQ(elements_of(square), std::vector<double>({1, 4, 9}));
 }
 
-TEST_F(Passes, AScatterOntoZerosTakesTheAddendAsItsBase) {
-  const Value root = matrix(4, 2) + scatter(zeros({4, 2}, DType::F32), matrix(3, 2), {kIndexed, 1},
-                                            {coordinate({3, 2}, 0)}, Combiner::Sum, true);
-  const OptimizedProgram result = optimized({root});
-  EXPECT_EQ(occurrences(result, Prim::Add), 0);
-  EXPECT_EQ(occurrences(result, Prim::Scatter), 1);
-  EXPECT_EQ(occurrences(result, Prim::Constant), 0);
+TEST_F(Passes, AScatterOntoZerosTakesTheAddendAsItsBaseWhereThatIsExact) {
+  const auto tally = [&](DType dtype, bool is_unique) {
+    return scatter(zeros({4, 2}, dtype), cast(matrix(3, 2), dtype), {kIndexed, 1},
+                   {coordinate({3, 2}, 0)}, Combiner::Sum, is_unique);
+  };
+  const auto last_of_sum = [&](DType dtype, bool is_unique) {
+    const Program sum = optimized({cast(matrix(4, 2), dtype) + tally(dtype, is_unique)}).program;
+    return sum.instructions[sum.outputs[0]].prim;
+  };
+  EXPECT_EQ(last_of_sum(DType::F32, true), Prim::Scatter);
+  EXPECT_EQ(last_of_sum(DType::I32, false), Prim::Scatter);
+  EXPECT_EQ(last_of_sum(DType::F32, false), Prim::Add);
+
+  // Only the first addend can hold a -0, which adding 0 removes.
+  const Value chain = matrix(4, 2) + tally(DType::F32, true) + tally(DType::F32, true);
+  EXPECT_EQ(occurrences(optimized({chain}), Prim::Add), 1);
 }
 
 TEST_F(Passes, ALongSumOfSlicesTouchesOnlyTheSlices) {
