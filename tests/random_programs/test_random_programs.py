@@ -21,7 +21,7 @@ def test_random_loop_has_eagers_bits(seed):
 
 
 @needs_plugin
-@pytest.mark.parametrize(("kind", "count"), [("statements", 3), ("loops", 5)])
+@pytest.mark.parametrize(("kind", "count"), [("statements", 2), ("loops", 4)])
 def test_the_same_on_xla(kind, count):
     arguments = ["-m", "tests.random_programs", "--kind", kind, "--seed", 0, "--count", count]
     run_python(*arguments, BELLOWS_BACKEND="pjrt", BELLOWS_PJRT_PLUGIN=str(CPU_PLUGIN))

@@ -59,7 +59,8 @@ TEST_F(Passes, AScatterOntoZerosTakesTheAddendAsItsBaseWhereThatIsExact) {
                    {coordinate({3, 2}, 0)}, Combiner::Sum, is_unique);
   };
   const auto last_of_sum = [&](DType dtype, bool is_unique) {
-    const Program sum = optimized({cast(matrix(4, 2), dtype) + tally(dtype, is_unique)}).program;
+    const Value root = cast(matrix(4, 2), dtype) + tally(dtype, is_unique);
+    const Program sum = optimized({root}).program;
     return sum.instructions[sum.outputs[0]].prim;
   };
   EXPECT_EQ(last_of_sum(DType::F32, true), Prim::Scatter);
