@@ -20,6 +20,8 @@ struct Symbol {
   Range declared;
   /// `declared`, narrowed by assertions.
   Range range;
+  /// For back ends: `declared.high`, or less where sizes that were computed before tell more.
+  int64_t bound;
   /// A rank-0 I64.
   Claim<Node> definition;
   /// Checks on this symbol that have not passed yet. Nodes recorded after one depend on it.
@@ -29,6 +31,8 @@ struct Symbol {
 
   /// Reads the definition, once that has been computed.
   std::optional<int64_t> value() const;
+  /// The expression that this is short for, until it is computed. Most symbols have none.
+  const Size* long_form() const;
 };
 
 /// `IsZero` and `IsNotPositive` look at `left` alone.
@@ -46,6 +50,9 @@ using AtomPtr = std::shared_ptr<const Atom>;
 struct Term {
   int64_t coefficient;
   SmallVector<AtomPtr, 2> factors;  // Sorted, and at least one.
+
+  /// The value, if every symbol in it has been computed.
+  std::optional<int64_t> known() const;
 };
 
 struct Polynomial {
@@ -60,6 +67,15 @@ int64_t apply(AtomKind kind, int64_t left, int64_t right);
 Size apply(AtomKind kind, const Size& left, const Size& right);
 
 Size size_of(AtomPtr atom);
+
+/// A size's length. It is exponential in the levels of nesting, as the time to reason about it is.
+int weight_of(const Size& size);
+/// The most that a size which is kept may weigh.
+inline constexpr int kMaxWeight = 64;
+
+/// Spells out the newest symbol that is short for an expression in other symbols of the size, if
+/// there is one. The rest would tell no more than their ranges do.
+std::optional<Size> with_long_forms(const Size& size);
 
 /// Rebuilds `size` with the atoms for which `replace` answers replaced.
 Size substitute(const Size& size, FunctionRef<std::optional<Size>(const AtomPtr&)> replace);

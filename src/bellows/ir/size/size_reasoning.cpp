@@ -10,6 +10,8 @@ namespace {
 
 // Each level doubles the work, and real shapes nest no deeper.
 constexpr int kMaxCaseDepth = 4;
+// Enough to see through a slice of a joined tensor, and to stop long before its history.
+constexpr int kMaxExpansions = 3;
 
 int64_t saturated(__int128 value) {
   return static_cast<int64_t>(std::clamp<__int128>(value, -kUnbounded, kUnbounded));
@@ -107,6 +109,16 @@ std::optional<bool> from_range(const Size& condition) {
   return std::nullopt;
 }
 
+std::optional<bool> from_long_forms(Size condition) {
+  for (int round = 0; round < kMaxExpansions; ++round) {
+    const auto longer = with_long_forms(condition);
+    if (!longer) break;
+    if (const auto answer = from_range(with_known_values(with_equalities(*longer)))) return answer;
+    condition = *longer;
+  }
+  return std::nullopt;
+}
+
 Symbol* plain_symbol(const Term& term) {
   return term.factors.size() == 1 ? term.factors.front()->symbol.get() : nullptr;
 }
@@ -125,7 +137,8 @@ void assume_zero(const Size& given) {
   assume_not_positive(given);
   assume_not_positive(0 - given);
   const Size size = with_equalities(given);
-  if (size.is_static()) return;
+  // Equalities that build on each other from step to step would grow without limit.
+  if (size.is_static() || weight_of(size) > kMaxWeight) return;
   for (const Term& term : size.polynomial()->terms) {
     Symbol* symbol = plain_symbol(term);
     if (!symbol) continue;
@@ -140,15 +153,47 @@ void assume_zero(const Size& given) {
 
 Range Size::range() const { return range_of(*this, 0); }
 
+int weight_of(const Size& size) {
+  if (size.is_static()) return 0;
+  int weight = 0;
+  for (const Term& term : size.polynomial()->terms) {
+    for (const AtomPtr& atom : term.factors) {
+      const int inner = weight_of(atom->left) + weight_of(atom->right);
+      const bool has_cases = atom->kind == AtomKind::Min || atom->kind == AtomKind::Max;
+      weight += 1 + (has_cases ? 2 * inner : 3 * inner / 2);
+    }
+  }
+  return weight;
+}
+
+std::optional<Size> with_long_forms(const Size& size) {
+  SmallVector<const Symbol*> present;
+  for_each_symbol(size, [&](const auto& symbol) { present.push_back(symbol.get()); });
+  const Symbol* newest = nullptr;
+  for (const Symbol* symbol : present) {
+    if (!symbol->long_form() || (newest && newest->id >= symbol->id)) continue;
+    for_each_symbol(*symbol->long_form(), [&](const auto& other) {
+      if (llvm::is_contained(present, other.get())) newest = symbol;
+    });
+  }
+  if (!newest) return std::nullopt;
+  return substitute(size, [&](const AtomPtr& atom) {
+    return atom->symbol.get() == newest ? std::optional(*newest->long_form()) : std::nullopt;
+  });
+}
+
 std::optional<bool> decide(const Size& condition) {
   if (const auto known = condition.known()) return *known != 0;
   if (const auto answer = from_range(condition)) return answer;
   bool has_equality = false;
   bool has_value = false;
+  bool has_long_form = false;
   for_each_symbol(condition, [&](const std::shared_ptr<Symbol>& symbol) {
     has_equality |= symbol->equal_to.has_value();
     has_value |= symbol->value().has_value();
+    has_long_form |= symbol->long_form() != nullptr;
   });
+  if (const auto answer = has_long_form ? from_long_forms(condition) : std::nullopt) return answer;
   if (!has_equality && !has_value) return std::nullopt;
   return from_range(with_known_values(with_equalities(condition)));
 }

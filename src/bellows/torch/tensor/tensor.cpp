@@ -6,6 +6,7 @@
 
 #include "bellows/ir/graph/expression.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/runtime/recording/short_sizes.h"
 #include "bellows/runtime/recording/strided.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/decline.h"
@@ -221,7 +222,8 @@ at::TensorBase view_of(const c10::TensorImpl& base, c10::Storage storage,
                      base.dtype());
 }
 
-at::TensorBase new_tensor(const Value& value, ArrayRef<int> order) {
+at::TensorBase new_tensor(const Value& result, ArrayRef<int> order) {
+  const Value value = with_short_shape(result);
   c10::Storage storage = new_storage(value.numel() * byte_size(value.dtype()));
   cell_of(*storage.unsafeGetStorageImpl())
       .write(moves_elements(order, value.shape()) ? permute(value, order) : value);
