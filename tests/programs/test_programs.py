@@ -9,11 +9,19 @@ from tests.programs import (
     script_imports,
     script_manners,
     script_recovery,
+    script_rounding,
     selections,
 )
 from tests.support import cases_of, run_python
 
-MODULES = (selections, common_behaviour, script_imports, script_manners, script_recovery)
+MODULES = (
+    selections,
+    common_behaviour,
+    script_imports,
+    script_manners,
+    script_recovery,
+    script_rounding,
+)
 CASES = {name: case for module in MODULES for name, case in cases_of(module).items()}
 
 

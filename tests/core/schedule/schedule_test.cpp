@@ -20,7 +20,9 @@ class ScheduleTest : public CpuTest {
     return count_of(schedule_of(roots).early_pieces) + 1;
   }
 
-  static Value with_row(const Value& buffer) { return update_slice(buffer, matrix(1, kSide), 0, 3); }
+  static Value with_row(const Value& buffer) {
+    return update_slice(buffer, matrix(1, kSide), 0, 3);
+  }
 
   static Value after_check(const Value& x) {
     return checked(x, reduce_all(x >= 0, Combiner::Min), ErrorKind::Runtime, "negative");

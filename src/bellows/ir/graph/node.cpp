@@ -87,7 +87,7 @@ void Node::pin() {
   if (shape.empty()) return;
   double bytes = byte_size(dtype);
   for (const Size& size : shape) {
-    bytes *= static_cast<double>(size.is_static() ? size.constant() : size.range().high);
+    bytes *= static_cast<double>(tight_bound(size));
   }
   pinned_bytes_ = static_cast<int64_t>(std::clamp(bytes, 1.0, kMostPinnedBytes));
   pinned_nodes.fetch_add(1, std::memory_order_relaxed);

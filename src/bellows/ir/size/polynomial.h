@@ -73,6 +73,15 @@ int weight_of(const Size& size);
 /// The most that a size which is kept may weigh.
 inline constexpr int kMaxWeight = 64;
 
+/// The most that a size can be by its symbols' `bound`s. It reads no computed value.
+int64_t tight_bound(const Size& size);
+
+/// For showing to users: the top of the range, or `tight_bound` where that is open.
+inline int64_t shown_bound(const Size& size) {
+  const int64_t high = size.range().high;
+  return high == kUnbounded ? tight_bound(size) : high;
+}
+
 /// Spells out the newest symbol that is short for an expression in other symbols of the size, if
 /// there is one. The rest would tell no more than their ranges do.
 std::optional<Size> with_long_forms(const Size& size);

@@ -166,6 +166,21 @@ int weight_of(const Size& size) {
   return weight;
 }
 
+int64_t tight_bound(const Size& size) {
+  if (size.is_static()) return size.constant();
+  const auto is_tighter = [](const Symbol& symbol) { return symbol.bound < symbol.range.high; };
+  bool has_tighter = false;
+  for_each_symbol(size, [&](const auto& symbol) { has_tighter |= is_tighter(*symbol); });
+  if (!has_tighter) return size.range().high;
+  const auto tightened = [&](const AtomPtr& atom) -> std::optional<Size> {
+    if (!atom->symbol || !is_tighter(*atom->symbol)) return std::nullopt;
+    auto copy = std::make_shared<Symbol>(*atom->symbol);
+    copy->range.high = copy->bound;
+    return Size(std::move(copy));
+  };
+  return substitute(size, tightened).range().high;
+}
+
 std::optional<Size> with_long_forms(const Size& size) {
   SmallVector<const Symbol*> present;
   for_each_symbol(size, [&](const auto& symbol) { present.push_back(symbol.get()); });

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "bellows/ir/size/polynomial.h"
+
 namespace bellows {
 namespace {
 
@@ -11,7 +13,7 @@ constexpr int64_t kLikelyUnboundedSize = 1024;
 double bounded_bytes(const Node& node) {
   double bytes = byte_size(node.dtype);
   for (const Size& size : node.shape) {
-    const int64_t bound = with_known_values(size).range().high;
+    const int64_t bound = tight_bound(with_known_values(size));
     bytes *= static_cast<double>(bound == kUnbounded ? kLikelyUnboundedSize : bound);
   }
   return bytes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bellows/ir/graph/node.h"
+#include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/support/memory/headroom.h"
@@ -86,7 +87,7 @@ void release_pinned_memory() {
 
 void note_storage(const Size& bytes) {
   static const int64_t limit = memory_limit();
-  const int64_t bound = bytes.is_static() ? bytes.constant() : bytes.range().high;
+  const int64_t bound = tight_bound(bytes);
   progress.storage_bytes += static_cast<double>(bound);
   if (bound <= limit) return;
   progress.is_unbounded = true;

@@ -119,19 +119,9 @@ Value with_carried_length(const Value& value, int dim) {
 }
 
 int64_t present_bound(const Size& size) {
-  bool is_tighter = false;
-  for_each_symbol(size, [&](const std::shared_ptr<Symbol>& symbol) {
-    is_tighter |= symbol->bound < symbol->range.high || symbol->value().has_value();
-  });
-  if (!is_tighter) return size.range().high;
-  const auto tightened = [](const AtomPtr& atom) -> std::optional<Size> {
-    if (!atom->symbol) return std::nullopt;
-    if (const auto value = atom->symbol->value()) return *value;
-    auto copy = std::make_shared<Symbol>(*atom->symbol);
-    copy->range.high = std::min(copy->range.high, copy->bound);
-    return Size(std::move(copy));
-  };
-  return substitute(size, tightened).range().high;
+  bool has_value = false;
+  for_each_symbol(size, [&](const auto& symbol) { has_value |= symbol->value().has_value(); });
+  return tight_bound(has_value ? with_known_values(size) : size);
 }
 
 }  // namespace bellows

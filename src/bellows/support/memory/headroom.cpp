@@ -27,7 +27,8 @@ int64_t unmapped_bytes() {
   const auto left_by = [](auto resource, int64_t pages) {
     rlimit limit{};
     getrlimit(resource, &limit);
-    return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX)) - pages * getpagesize();
+    return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX)) -
+           pages * getpagesize();
   };
   return std::min(left_by(RLIMIT_AS, all_pages), left_by(RLIMIT_DATA, data_pages));
 }

@@ -4,6 +4,7 @@
 
 #include "bellows/backends/cpu/backend.h"
 #include "bellows/backends/pjrt/backend.h"
+#include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/runtime.h"
@@ -137,7 +138,7 @@ PYBIND11_MODULE(_C, module) {
                return with_graph([&] { return bounded_shape(tensor); });
              }));
   module.def("upper_bound", [](const c10::SymInt& count) {
-    const int64_t bound = with_graph([&] { return to_size(count).range().high; });
+    const int64_t bound = with_graph([&] { return shown_bound(to_size(count)); });
     return bound == kUnbounded ? std::nullopt : std::optional(bound);
   });
   bind_reports(module);

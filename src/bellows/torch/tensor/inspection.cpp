@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bellows/ir/graph/expression.h"
+#include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
@@ -16,7 +17,7 @@ std::string bounded_shape(const at::TensorBase& tensor) {
   result += "[";
   for (const Size& size : geometry_of(*tensor.unsafeGetTensorImpl()).sizes) {
     const Size shown = runtime().options.symbolic_sizes ? size : with_known_values(size);
-    const int64_t bound = shown.range().high;
+    const int64_t bound = shown_bound(shown);
     result += std::exchange(separator, ",");
     result += bound == kUnbounded ? "?" : text(shown.is_static() ? "" : "<=", bound);
   }
