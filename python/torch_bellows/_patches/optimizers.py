@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from torch_bellows import _C
-from torch_bellows._naming import device_name
 
 # Any other argument of an optimizer's step may have a type or attributes that the optimizer needs.
 _PLAIN_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
@@ -37,10 +36,9 @@ def _then_settle(closure: Callable[..., Any]) -> Callable[..., Any]:
 
 def settle_before_scaler(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
-    def method(scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        if str(scaler._device).partition(":")[0] == device_name():
-            _C.settle_checks()
-        return stock(scaler, *args, **kwargs)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        _C.settle_checks()
+        return stock(*args, **kwargs)
 
     return method
 

@@ -340,14 +340,14 @@ PATCHES = (
         expects=Parameters("self", "optimizer"),
         replace=optimizers.settle_before_scaler,
         why="After a late error, the scaler would take the next gradients to be unscaled already.",
-        off_device=PASSES_THROUGH,
+        off_device="Raises the device's late errors, as the optimizer would.",
     ),
     Patch(
         target="torch.amp:GradScaler.step",
         expects=Parameters("self", "optimizer", "*args", "**kwargs"),
         replace=optimizers.settle_before_scaler,
         why="The same, and it would leave its scale on a fused optimizer, to be applied twice.",
-        off_device=PASSES_THROUGH,
+        off_device="Raises the device's late errors, as the optimizer would.",
     ),
     # torch.distributed, which a build of PyTorch may lack
     Patch(

@@ -14,10 +14,12 @@ struct Pass {
   Program (*run)(const Program&, Assumptions&);
 };
 
-/// What the choice of passes needs to know of a back end.
+/// What the choice of passes and of schedules needs to know of a back end.
 struct PassTarget {
   /// Merging dimensions moves no element. That is not so where dimensions are padded.
   bool has_free_reshapes = false;
+  /// Elementwise work is sure to be computed inside a reduction that reads it.
+  bool fuses_into_reductions = false;
 };
 
 /// All passes for a back end, in order.

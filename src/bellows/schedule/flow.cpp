@@ -30,6 +30,12 @@ std::vector<int> recorded_order(const Program& program, ArrayRef<Recording> reco
   return order;
 }
 
+bool needs_stored_operands(Prim prim, PassTarget target) {
+  const Category category = info(prim).category;
+  return (category == Category::Routine && prim != Prim::Check) ||
+         (category == Category::Reduction && !target.fuses_into_reductions);
+}
+
 bool takes_no_memory(Prim prim) {
   return is_rearrangement(prim) || has_several_results(prim) ||
          (info(prim).category == Category::Source && prim != Prim::Input);
@@ -37,7 +43,7 @@ bool takes_no_memory(Prim prim) {
 
 }  // namespace
 
-Flow::Flow(const Program& program, ArrayRef<Recording> recordings) {
+Flow::Flow(const Program& program, ArrayRef<Recording> recordings, PassTarget target) {
   std::vector<bool> is_output(recordings.size());
   for (const int id : program.outputs) is_output[id] = true;
   std::vector<bool> defines_symbol(recordings.size());
@@ -55,7 +61,12 @@ Flow::Flow(const Program& program, ArrayRef<Recording> recordings) {
       items_of[id] = std::move(operands);
       continue;
     }
-    Item item{id, instruction.prim, kind_of(instruction), recordings[id].bytes};
+    Item item{id,
+              instruction.prim,
+              kind_of(instruction),
+              recordings[id].bytes,
+              recordings[id].is_tensor,
+              needs_stored_operands(instruction.prim, target)};
     for (const int operand : operands) {
       Dims& users = items[operand].users;
       if (!users.empty() && users.back() == size()) continue;

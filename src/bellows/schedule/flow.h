@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bellows/ir/program/program.h"
+#include "bellows/passes/driver.h"
 
 namespace bellows {
 
@@ -12,6 +13,8 @@ struct Recording {
   uint64_t sequence;
   /// Goes by the bounds of sizes that depend on data.
   double bytes;
+  /// Eager would have stored it, as the result of an operator.
+  bool is_tensor;
 };
 
 /// A program's values that can take memory, in the order of their recording, which is the order in
@@ -29,6 +32,9 @@ struct Flow {
     Prim prim;
     Kind kind;
     double bytes;
+    bool is_tensor;
+    /// Its operands reach memory, though they may be fusible.
+    bool needs_stored_operands;
     Dims operands;  ///< Earlier items, each once.
     Dims users;     ///< Later items, ascending.
     /// An output, a check, or an input that is not donated.
@@ -41,7 +47,7 @@ struct Flow {
     bool dies_before(int end) const { return !is_kept && !users.empty() && users.back() < end; }
   };
 
-  Flow(const Program& program, ArrayRef<Recording> recordings);
+  Flow(const Program& program, ArrayRef<Recording> recordings, PassTarget target);
 
   int size() const { return count_of(items); }
 

@@ -11,22 +11,29 @@ namespace {
 using Item = Flow::Item;
 
 constexpr int kNever = std::numeric_limits<int>::max();
-constexpr int kSeveralKernels = -1;
 
 class Simulation {
  public:
-  Simulation(const Flow& flow, int begin, int end)
-      : flow_(flow), begin_(begin), end_(end), times_(end - begin), kernels_(end - begin) {}
+  Simulation(const Flow& flow, int begin, int end, Timing timing)
+      : flow_(flow),
+        begin_(begin),
+        end_(end),
+        timing_(timing),
+        times_(end - begin),
+        kernels_(end - begin) {}
 
-  double peak(Timing timing) {
-    for (int i = begin_; i < end_; ++i) time(i) = own_time(i, timing);
-    for (int i = end_ - 1; i >= begin_; --i) follow_users(i, timing);
+  double peak() {
+    for (int i = begin_; i < end_; ++i) time(i) = own_time(i);
+    for (int i = end_ - 1; i >= begin_; --i) follow_users(i);
     std::vector<std::pair<int, double>> changes = births_and_deaths();
     // At one time, deaths come first: a kernel may write over what it reads for the last time.
     std::ranges::sort(changes);
     double live = 0;
     double peak = 0;
-    for (const auto& [when, bytes] : changes) peak = std::max(peak, live += bytes);
+    for (const auto& [when, bytes] : changes) {
+      live = timing_ == Timing::Eager ? std::max(live + bytes, 0.0) : live + bytes;
+      peak = std::max(peak, live);
+    }
     return peak;
   }
 
@@ -35,55 +42,62 @@ class Simulation {
   int& time(int i) { return times_[i - begin_]; }
   int& kernel(int i) { return kernels_[i - begin_]; }
 
-  int own_time(int i, Timing timing) {
-    if (timing == Timing::Recorded) return i;
-    if (timing == Timing::Listed) return at(i).instruction;
-    if (timing == Timing::Latest) return 0;
+  bool is_stored(int i) const {
+    return at(i).kind == Flow::Kind::Stored || (timing_ == Timing::Eager && at(i).is_tensor);
+  }
+
+  int own_time(int i) {
+    if (timing_ == Timing::Eager || timing_ == Timing::Recorded) return i;
+    if (timing_ == Timing::Listed) return at(i).instruction;
+    if (timing_ == Timing::Latest) return 0;
     int ready = 0;
     for (const int operand : at(i).operands) {
       if (operand >= begin_) ready = std::max(ready, time(operand));
     }
-    return ready + (at(i).kind == Flow::Kind::Stored ? 1 : 0);
+    return ready + (is_stored(i) ? 1 : 0);
   }
 
-  void follow_users(int i, Timing timing) {
-    const bool is_stored = at(i).kind == Flow::Kind::Stored;
+  void follow_users(int i) {
     const bool is_result = !at(i).dies_before(end_);
+    bool is_inlined = !is_stored(i) && !is_result;
     int first_use = kNever;
-    kernel(i) = i;
     for (const int user : at(i).users) {
       if (user >= end_) break;
-      const bool agrees = first_use == kNever || kernel(i) == kernel(user);
-      kernel(i) = agrees ? kernel(user) : kSeveralKernels;
+      is_inlined &= !at(user).needs_stored_operands && kernel(user) == kernel(at(i).users[0]);
       first_use = std::min(first_use, time(user));
     }
-    const bool is_inlined = !is_stored && !is_result && kernel(i) != kSeveralKernels;
-    if (!is_inlined) kernel(i) = i;
-    const bool waits = timing == Timing::Latest || (!is_stored && !is_result) ||
-                       (!is_stored && timing == Timing::Earliest);
+    kernel(i) = is_inlined ? kernel(at(i).users[0]) : i;
+    // No back end hurries what follows from inputs alone, such as the casts of all weights.
+    const bool is_early = timing_ == Timing::Earliest && !is_inlined && time(i) > 0;
+    const bool is_on_demand = !is_stored(i) && (!is_result || timing_ == Timing::Earliest);
+    const bool waits = timing_ == Timing::Latest || (is_on_demand && !is_early);
     if (waits && first_use != kNever) time(i) = first_use;
-    if (is_stored && timing == Timing::Latest) --time(i);
+    if (is_stored(i) && timing_ == Timing::Latest) --time(i);
   }
 
   std::vector<std::pair<int, double>> births_and_deaths() {
     std::vector<std::pair<int, double>> changes;
-    std::unordered_map<int, int> last_uses;
+    std::unordered_map<int, int> deaths;
     for (int i = begin_; i < end_; ++i) {
       if (kernel(i) == i) changes.emplace_back(time(i), at(i).bytes);
       for (const int operand : at(i).operands) {
         const bool is_own = operand >= begin_;
         if (!at(operand).dies_before(end_) || (is_own && kernel(operand) != operand)) continue;
-        int& last_use = last_uses.try_emplace(operand, time(i)).first->second;
-        last_use = std::max({last_use, time(i), is_own ? time(operand) + 1 : time(i)});
+        // Eager frees an operand only once the result exists.
+        const bool outlives_use = timing_ == Timing::Eager && operand != at(i).updated;
+        int& death = deaths.try_emplace(operand, time(i)).first->second;
+        death = std::max(death, time(i) + (outlives_use ? 1 : 0));
+        if (is_own) death = std::max(death, time(operand) + 1);
       }
     }
-    for (const auto& [item, last_use] : last_uses) changes.emplace_back(last_use, -at(item).bytes);
+    for (const auto& [item, death] : deaths) changes.emplace_back(death, -at(item).bytes);
     return changes;
   }
 
   const Flow& flow_;
   int begin_;
   int end_;
+  Timing timing_;
   std::vector<int> times_;
   // The item whose kernel computes this one. It is the item itself for all that reach memory.
   std::vector<int> kernels_;
@@ -91,24 +105,8 @@ class Simulation {
 
 }  // namespace
 
-EagerMemory::EagerMemory(const Flow& flow) : live(flow.size()) {
-  double now = 0;
-  double lowest = 0;
-  for (int i = flow.first_work; i < flow.size(); ++i) {
-    const Item& item = flow.items[i];
-    now += item.bytes;
-    if (item.updated < 0) peak = std::max(peak, now - lowest);
-    for (const int operand : item.operands) {
-      if (flow.items[operand].dies_before(i + 1)) now -= flow.items[operand].bytes;
-    }
-    peak = std::max(peak, now - lowest);
-    lowest = std::min(lowest, now);
-    live[i] = now;
-  }
-}
-
 double peak_memory(const Flow& flow, int begin, int end, Timing timing) {
-  return Simulation(flow, begin, end).peak(timing);
+  return Simulation(flow, begin, end, timing).peak();
 }
 
 }  // namespace bellows

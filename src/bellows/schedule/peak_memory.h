@@ -1,25 +1,15 @@
 #pragma once
 
-#include <vector>
-
 #include "bellows/schedule/flow.h"
 
 // By how many bytes memory grows, at most, while a flow runs in one order or another.
 
 namespace bellows {
 
-/// The flow as eager runs it: in order, with every item stored.
-struct EagerMemory {
-  explicit EagerMemory(const Flow& flow);
-
-  /// The growth after each item. It is also what a cut after that item would store.
-  std::vector<double> live;
-  /// The largest rise from an earlier low.
-  double peak = 0;
-};
-
 /// When a back end runs each stored item. A fusible one runs with its first user.
 enum class Timing : uint8_t {
+  /// As recorded, with each tensor stored. The peak is the largest rise from any earlier low.
+  Eager,
   Recorded,
   Listed,    ///< In the order of the program's instructions.
   Earliest,  ///< As soon as its operands are there, so that all independent work overlaps.

@@ -18,14 +18,38 @@ constexpr double kLargeBuffer = 1 << 20;
 // So many updates of a temporary are a loop, in which a copy for each would take quadratic time.
 constexpr int kLongUpdateChain = 8;
 
+// For each item, what a cut after it would leave in memory, beyond what was there at the start.
+std::vector<double> live_bytes(const Flow& flow) {
+  std::vector<double> live(flow.size());
+  double bytes = 0;
+  for (int i = flow.first_work; i < flow.size(); ++i) {
+    bytes += flow.items[i].bytes;
+    for (const int operand : flow.items[i].operands) {
+      if (flow.items[operand].dies_before(i + 1)) bytes -= flow.items[operand].bytes;
+    }
+    live[i] = bytes;
+  }
+  return live;
+}
+
 class Scheduler {
  public:
   explicit Scheduler(const Flow& flow)
-      : flow_(flow), eager_(flow), budget_(kEagerMultiple * eager_.peak + kFreeBytes) {}
+      : flow_(flow),
+        live_(live_bytes(flow)),
+        eager_peak_(peak(flow.first_work, flow.size(), Timing::Eager)),
+        budget_(kEagerMultiple * eager_peak_ + kFreeBytes) {}
 
   Schedule run() {
     std::vector<int> ends;
     int begin = flow_.first_work;
+    if (std::getenv("SCHEDULE_DEBUG"))
+      std::fprintf(stderr, "n %d eager %.1f rec %.1f listed %.1f early %.1f late %.1f\n",
+                   flow_.size(), eager_peak_ / 1e6,
+                   peak(begin, flow_.size(), Timing::Recorded) / 1e6,
+                   peak(begin, flow_.size(), Timing::Listed) / 1e6,
+                   peak(begin, flow_.size(), Timing::Earliest) / 1e6,
+                   peak(begin, flow_.size(), Timing::Latest) / 1e6);
     for (const int end : cuts_around_updates()) {
       while (begin < end) ends.push_back(begin = end_of_piece(begin, end));
     }
@@ -50,7 +74,7 @@ class Scheduler {
 
   bool is_better_as_recorded() const {
     const double listed = peak(flow_.first_work, flow_.size(), Timing::Listed);
-    return listed > eager_.peak + kFreeBytes &&
+    return listed > eager_peak_ + kFreeBytes &&
            listed > peak(flow_.first_work, flow_.size(), Timing::Recorded) + kFreeBytes;
   }
 
@@ -80,7 +104,7 @@ class Scheduler {
   int cheapest_cut(int first, int last) const {
     int best = last;
     for (int cut = last - 1; cut >= first; --cut) {
-      if (eager_.live[cut - 1] < eager_.live[best - 1]) best = cut;
+      if (live_[cut - 1] < live_[best - 1]) best = cut;
     }
     // The results of one primitive are computed together.
     while (best < flow_.size() && at(best).prim == Prim::Result &&
@@ -126,17 +150,19 @@ class Scheduler {
   }
 
   const Flow& flow_;
-  const EagerMemory eager_;
+  const std::vector<double> live_;
+  const double eager_peak_;
   const double budget_;
 };
 
 }  // namespace
 
-Schedule choose_schedule(const Program& program, ArrayRef<Recording> recordings) {
+Schedule choose_schedule(const Program& program, ArrayRef<Recording> recordings,
+                         PassTarget target) {
   double total = 0;
   for (const Recording& recording : recordings) total += recording.bytes;
   if (total < kLargeBuffer) return {};
-  const Flow flow(program, recordings);
+  const Flow flow(program, recordings, target);
   return Scheduler(flow).run();
 }
 

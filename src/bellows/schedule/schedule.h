@@ -17,6 +17,6 @@ struct Schedule {
 
 /// A back end reorders and fuses within an execution, so a program is cut wherever some order that
 /// it might choose would hold too much, or would copy a large buffer to write a few elements.
-Schedule choose_schedule(const Program& program, ArrayRef<Recording> recordings);
+Schedule choose_schedule(const Program& program, ArrayRef<Recording> recordings, PassTarget target);
 
 }  // namespace bellows

@@ -90,7 +90,9 @@ class CpuBackend final : public Backend {
   CpuBackend(const Options& options, ThreadPool* threads, Library* library)
       : services_{Jit(options), threads, library, options.dump} {}
 
-  PassTarget pass_target() const override { return {.has_free_reshapes = true}; }
+  PassTarget pass_target() const override {
+    return {.has_free_reshapes = true, .fuses_into_reductions = true};
+  }
 
   std::unique_ptr<Executable> prepare(Program program) override {
     return std::make_unique<CpuExecutable>(std::move(program), services_);

@@ -71,6 +71,7 @@ void Node::settle(std::shared_ptr<const Error> failure) {
 
 void Node::hold() {
   for (Node* node = this; node->holders++ == 0; node = node->operands[0].get()) {
+    node->was_held = true;
     node->unpin();
     if (!is_rearrangement(node->prim)) return;
   }

@@ -70,6 +70,8 @@ struct Node : Claimable {
   Prim prim;
   DType dtype;
   bool has_symbols = false;
+  /// Whether a storage has ever had it. Otherwise it is internal to an operator.
+  bool was_held = false;
   /// Scratch for the traversal in progress, and -1 outside of one.
   int mark = -1;
   int holders = 0;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "bellows/ir/size/polynomial.h"
+#include "bellows/runtime/runtime.h"
 
 namespace bellows {
 namespace {
@@ -39,8 +40,11 @@ const Schedule& update_schedule(CachedProgram& cached, const Linearized& work) {
 
   std::vector<Recording> recordings;
   recordings.reserve(work.nodes.size());
-  for (const auto& node : work.nodes) recordings.push_back({node->sequence, bounded_bytes(*node)});
-  Schedule schedule = choose_schedule(decode(work.key), recordings);
+  for (const auto& node : work.nodes) {
+    recordings.push_back({node->sequence, bounded_bytes(*node), node->was_held});
+  }
+  Schedule schedule =
+      choose_schedule(decode(work.key), recordings, runtime().backend->pass_target());
   if (!cached.schedule.follows_recording ||
       schedule.early_pieces.size() > cached.schedule.early_pieces.size()) {
     cached.schedule = std::move(schedule);

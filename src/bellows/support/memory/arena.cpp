@@ -141,6 +141,12 @@ void Arena::release_all() noexcept {
   unmap_empty_regions();
 }
 
+int64_t Arena::mapped() const {
+  int64_t chunks = 0;
+  for (const Region& region : regions_) chunks += std::ssize(region.chunks);
+  return chunks * kChunk;
+}
+
 int64_t Arena::bytes_of_empty_regions() const {
   int64_t bytes = 0;
   for (const Region& region : regions_) bytes += is_empty(region) ? region.first->size : 0;

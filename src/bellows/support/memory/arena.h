@@ -55,6 +55,7 @@ class Arena {
   void give_back(Block* block) noexcept;
 
   /// The bytes of the chunks that may be in memory, and of those among them that nothing uses.
+  int64_t mapped() const;
   int64_t resident() const { return resident_chunks_ * kChunk; }
   int64_t idle() const { return (resident_chunks_ - busy_chunks_) * kChunk; }
 

@@ -40,8 +40,7 @@ int64_t memory_headroom() {
   const MemoryUse use = memory_use();
   const int64_t headroom = limit - use.allocated;
   if (!address_limit()) return headroom;
-  const int64_t idle = use.reserved - use.allocated;
-  return idle + std::min(headroom - idle, unmapped_bytes());
+  return use.spare_addresses + std::min(headroom - use.spare_addresses, unmapped_bytes());
 }
 
 void require_headroom(double bytes) {

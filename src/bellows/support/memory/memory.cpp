@@ -146,7 +146,8 @@ class Heap {
   }
 
   MemoryUse use() const {
-    return {allocated_ + on_device_, peak_, std::max(allocated_, resident()) + on_device_};
+    return {allocated_ + on_device_, peak_, std::max(allocated_, resident()) + on_device_,
+            std::max<int64_t>(small_.mapped() + large_.mapped() - allocated_, 0)};
   }
   void reset_peak() { peak_ = allocated_ + on_device_; }
 

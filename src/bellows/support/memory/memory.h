@@ -22,7 +22,8 @@ void count_device_memory(int64_t bytes);
 struct MemoryUse {
   int64_t allocated;
   int64_t peak_allocated;
-  int64_t reserved;  ///< Also counts what is kept for reuse.
+  int64_t reserved;         ///< Also counts what is kept for reuse.
+  int64_t spare_addresses;  ///< Mapped, and not allocated.
 };
 
 MemoryUse memory_use();

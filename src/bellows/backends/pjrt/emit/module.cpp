@@ -12,6 +12,9 @@
 namespace bellows::pjrt {
 namespace {
 
+constexpr int64_t kLargeElements = 1 << 17;
+constexpr int64_t kSmallUpdateRatio = 8;
+
 Tensor table_entry(const Tensor& table, int position) {
   return reshape(slice(table, 0, position, 1), {});
 }
@@ -40,6 +43,14 @@ SmallVector<bool, 6> uniform_dims(const OpContext& op) {
     }
   }
   return is_uniform;
+}
+
+// XLA would repeat such an update inside each of its readers, and so need the old elements too.
+bool is_small_update(const OpContext& op) {
+  const Prim prim = op.instruction.prim;
+  return (prim == Prim::Scatter || prim == Prim::UpdateSlice) &&
+         element_count(op.shape) >= kLargeElements &&
+         element_count(op.shape) >= kSmallUpdateRatio * element_count(op.tensor(1).shape);
 }
 
 class ModuleWriter {
@@ -128,6 +139,7 @@ class ModuleWriter {
     Tensor result = element_count(op.shape) == 0 ? broadcast(garbage, op.shape) : emit(id, op);
     ensure(result.shape == op.shape && result.dtype == instruction.dtype, "the StableHLO for ",
            info(instruction.prim).name, " gave ", result.type());
+    if (is_small_update(op)) result = stored(result);
     if (is_pinned_[id]) result = pinned(instruction, result);
     if (options_.poisons_padding) result = sizes_.mask(result, padded_dims, garbage);
     values_.push_back({result, padded_dims, uniform_dims(op)});
