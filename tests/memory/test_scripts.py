@@ -192,3 +192,16 @@ def test_a_plain_step_and_a_deep_network_are_not_cut(device):
     with torch.no_grad():
         model(x).sum().item()
     assert torch_bellows.counters()["executions"] == 2
+
+
+def test_small_results_are_not_kept_at_the_size_of_an_earlier_one(device):
+    def computed(rows):
+        result = torch.ones(rows, 64).to(device).sin().neg()
+        torch_bellows.sync()
+        return result
+
+    computed(2**15), computed(2**16)
+    with PeakMemory() as peak:
+        kept = [computed(rows) for rows in range(8, 32)]
+    assert peak.bytes < 4 * MIB
+    assert_same(kept[0], torch.ones(8, 64).sin().neg())

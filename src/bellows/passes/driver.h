@@ -20,6 +20,8 @@ struct PassTarget {
   bool has_free_reshapes = false;
   /// Elementwise work is sure to be computed inside a reduction that reads it.
   bool fuses_into_reductions = false;
+  /// A sort needs all its keys and positions in memory, however few of them it keeps.
+  bool sorts_whole_operands = false;
 };
 
 /// All passes for a back end, in order.

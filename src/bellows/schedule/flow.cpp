@@ -11,6 +11,8 @@ namespace {
 
 // An update is small if its base is this many times larger.
 constexpr double kSmallUpdateRatio = 8;
+// The keys, and their positions in 64 bits.
+constexpr double kSortCopies = 3;
 
 Flow::Kind kind_of(const Instruction& instruction) {
   const Prim prim = instruction.prim;
@@ -81,6 +83,9 @@ Flow::Flow(const Program& program, ArrayRef<Recording> recordings, PassTarget ta
       const bool is_small =
           recordings[instruction.operands[1]].bytes * kSmallUpdateRatio <= item.bytes;
       if (is_small && !base.empty()) item.updated = base[0];
+    }
+    if (item.prim == Prim::ArgSort && target.sorts_whole_operands) {
+      item.working_bytes = kSortCopies * recordings[instruction.operands[0]].bytes;
     }
     first_work += item.kind == Kind::Input ? 1 : 0;
     items_of[id] = {size()};

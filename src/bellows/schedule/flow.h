@@ -41,6 +41,8 @@ struct Flow {
     bool is_kept = false;
     /// A check, or the definition of a symbol. What follows may be called off.
     bool can_fail = false;
+    /// What it needs only while it runs.
+    double working_bytes = 0;
     /// The item of which this one replaces a few elements, or -1.
     int updated = -1;
 

@@ -80,6 +80,10 @@ class Simulation {
     std::unordered_map<int, int> deaths;
     for (int i = begin_; i < end_; ++i) {
       if (kernel(i) == i) changes.emplace_back(time(i), at(i).bytes);
+      if (at(i).working_bytes > 0) {
+        changes.emplace_back(time(i), at(i).working_bytes);
+        changes.emplace_back(time(i) + 1, -at(i).working_bytes);
+      }
       for (const int operand : at(i).operands) {
         const bool is_own = operand >= begin_;
         if (!at(operand).dies_before(end_) || (is_own && kernel(operand) != operand)) continue;

@@ -157,7 +157,7 @@ class PjrtBackend final : public Backend {
     const Plugin validated(plugin_path);
   }
 
-  PassTarget pass_target() const override { return {.has_free_reshapes = false}; }
+  PassTarget pass_target() const override { return {.sorts_whole_operands = true}; }
 
   std::unique_ptr<Executable> prepare(Program program) override {
     // Opened this late, so that a process that only imports Bellows claims no device, and may fork.

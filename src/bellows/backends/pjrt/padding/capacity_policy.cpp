@@ -15,6 +15,10 @@ constexpr double kTolerableWaste = 1.5;
 // What may be spent on covering every size that has been seen, rather than the latest only.
 constexpr double kTolerableReach = 3;
 
+// A script may keep any number of results, and each keeps its padding.
+constexpr double kLargeResultBytes = 1 << 20;
+constexpr int64_t kTolerableResultWaste = 16;
+
 constexpr int64_t kGenerousCapacities[] = {256, 64, 16};
 constexpr int64_t kLeastMeasureCapacity = 64;
 constexpr int64_t kProbeCapacity = 1 << 14;
@@ -35,6 +39,16 @@ int64_t measure_capacity(int64_t count) {
   const int64_t needed = std::max(count + count / 4, kLeastMeasureCapacity);
   const int64_t power = power_of_two_above(needed);
   return needed <= power / 4 * 3 ? power / 4 * 3 : power;
+}
+
+double result_bytes(const Program& program, const Padding& padding) {
+  double total = 0;
+  for (const int id : program.outputs) {
+    double bytes = byte_size(program.instructions[id].dtype);
+    for (const PaddedDim& dim : padding.padded_dims[id]) bytes *= static_cast<double>(dim.capacity);
+    total += bytes;
+  }
+  return total;
 }
 
 // A slot's latest and first values. Slots that agree in both are taken for the same size.
@@ -167,7 +181,21 @@ Padding CapacityPolicy::choose_bounds() const {
   return pad(program_, roles_, padding.capacities);
 }
 
+std::optional<Padding> CapacityPolicy::tighter_for_results(const Padding& used) const {
+  bool has_loose_slot = false;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const int64_t capacity = used.capacities.slots[i].high;
+    has_loose_slot |= roles_.slots[i] == Role::Length && slots_[i].latest < capacity / 4;
+  }
+  const double bytes = has_loose_slot ? result_bytes(program_, used) : 0;
+  if (bytes < kLargeResultBytes) return std::nullopt;
+  Padding tight = pad(program_, roles_, {slot_ranges(Reach::Latest, 1), used.capacities.measures});
+  const bool is_wasteful = bytes > kTolerableResultWaste * result_bytes(program_, tight);
+  return is_wasteful && tight.work < used.work ? std::optional(std::move(tight)) : std::nullopt;
+}
+
 std::optional<Padding> CapacityPolicy::review(const Padding& used) {
+  if (auto tight = tighter_for_results(used)) return tight;
   if (used.work <= kCheapWork) return std::nullopt;
   work_since_review_ += used.work;
   if (work_since_review_ < kWorkPerReview * count_of(program_.instructions)) return std::nullopt;
