@@ -194,6 +194,16 @@ def test_a_plain_step_and_a_deep_network_are_not_cut(device):
     assert torch_bellows.counters()["executions"] == 2
 
 
+def test_a_wide_tensor_is_not_padded_to_the_length_of_an_earlier_one(device):
+    def last_row(*shape):
+        return torch.ones(shape).to(device)[-1].clone().cpu()
+
+    last_row(2**16, 64)
+    with PeakMemory() as peak:
+        assert last_row(1024, 1024).sum() == 1024
+    assert peak.bytes < 16 * MIB
+
+
 def test_small_results_are_not_kept_at_the_size_of_an_earlier_one(device):
     def computed(rows):
         result = torch.ones(rows, 64).to(device).sin().neg()

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <unordered_map>
-#include <utility>
+#include <vector>
 
 namespace bellows {
 namespace {
@@ -25,12 +26,10 @@ class Simulation {
   double peak() {
     for (int i = begin_; i < end_; ++i) time(i) = own_time(i);
     for (int i = end_ - 1; i >= begin_; --i) follow_users(i);
-    std::vector<std::pair<int, double>> changes = births_and_deaths();
-    // At one time, deaths come first: a kernel may write over what it reads for the last time.
-    std::ranges::sort(changes);
     double live = 0;
     double peak = 0;
-    for (const auto& [when, bytes] : changes) {
+    // A birth and a death at one time cancel: a kernel may write over what it reads last.
+    for (const auto& [when, bytes] : changes_by_time()) {
       live = timing_ == Timing::Eager ? std::max(live + bytes, 0.0) : live + bytes;
       peak = std::max(peak, live);
     }
@@ -75,14 +74,14 @@ class Simulation {
     if (is_stored(i) && timing_ == Timing::Latest) --time(i);
   }
 
-  std::vector<std::pair<int, double>> births_and_deaths() {
-    std::vector<std::pair<int, double>> changes;
+  std::map<int, double> changes_by_time() {
+    std::map<int, double> changes;
     std::unordered_map<int, int> deaths;
     for (int i = begin_; i < end_; ++i) {
-      if (kernel(i) == i) changes.emplace_back(time(i), at(i).bytes);
+      if (kernel(i) == i) changes[time(i)] += at(i).bytes;
       if (at(i).working_bytes > 0) {
-        changes.emplace_back(time(i), at(i).working_bytes);
-        changes.emplace_back(time(i) + 1, -at(i).working_bytes);
+        changes[time(i)] += at(i).working_bytes;
+        changes[time(i) + 1] -= at(i).working_bytes;
       }
       for (const int operand : at(i).operands) {
         const bool is_own = operand >= begin_;
@@ -94,7 +93,7 @@ class Simulation {
         if (is_own) death = std::max(death, time(operand) + 1);
       }
     }
-    for (const auto& [item, death] : deaths) changes.emplace_back(death, -at(item).bytes);
+    for (const auto& [item, death] : deaths) changes[death] -= at(item).bytes;
     return changes;
   }
 

@@ -43,11 +43,6 @@ class Scheduler {
   Schedule run() {
     std::vector<int> ends;
     int begin = flow_.first_work;
-    std::fprintf(stderr, "n %d eager %.1f rec %.1f listed %.1f early %.1f late %.1f\n",
-                 flow_.size(), eager_peak_ / 1e6, peak(begin, flow_.size(), Timing::Recorded) / 1e6,
-                 peak(begin, flow_.size(), Timing::Listed) / 1e6,
-                 peak(begin, flow_.size(), Timing::Earliest) / 1e6,
-                 peak(begin, flow_.size(), Timing::Latest) / 1e6);
     for (const int end : cuts_around_updates()) {
       while (begin < end) ends.push_back(begin = end_of_piece(begin, end));
     }

@@ -74,7 +74,8 @@ class PjrtExecutable final : public Executable {
   Plan* cheapest_fitting(ArrayRef<int64_t> slots) {
     Plan* best = nullptr;
     for (Plan& plan : plans_) {
-      if ((!best || plan.padding().work < best->padding().work) && plan.fits(slots)) best = &plan;
+      // Of two that cost the same, the later one was made because it takes less memory.
+      if ((!best || plan.padding().work <= best->padding().work) && plan.fits(slots)) best = &plan;
     }
     return best;
   }

@@ -15,9 +15,9 @@ constexpr double kTolerableWaste = 1.5;
 // What may be spent on covering every size that has been seen, rather than the latest only.
 constexpr double kTolerableReach = 3;
 
-// A script may keep any number of results, and each keeps its padding.
-constexpr double kLargeResultBytes = 1 << 20;
-constexpr int64_t kTolerableResultWaste = 16;
+// Inputs and results keep their padding, and a script may keep any number of them.
+constexpr double kLargeBufferBytes = 1 << 20;
+constexpr int64_t kTolerableBufferWaste = 8;
 
 constexpr int64_t kGenerousCapacities[] = {256, 64, 16};
 constexpr int64_t kLeastMeasureCapacity = 64;
@@ -41,14 +41,24 @@ int64_t measure_capacity(int64_t count) {
   return needed <= power / 4 * 3 ? power / 4 * 3 : power;
 }
 
-double result_bytes(const Program& program, const Padding& padding) {
-  double total = 0;
-  for (const int id : program.outputs) {
+// Of the inputs and the outputs.
+double buffer_bytes(const Program& program, const Padding& padding) {
+  const auto bytes_of = [&](int id) {
     double bytes = byte_size(program.instructions[id].dtype);
     for (const PaddedDim& dim : padding.padded_dims[id]) bytes *= static_cast<double>(dim.capacity);
-    total += bytes;
+    return bytes;
+  };
+  double total = 0;
+  for (const int id : program.outputs) total += bytes_of(id);
+  for (int id = 0; id < count_of(program.instructions); ++id) {
+    if (program.instructions[id].prim == Prim::Input) total += bytes_of(id);
   }
   return total;
+}
+
+bool wastes_memory(const Program& program, const Padding& padding, const Padding& tight) {
+  const double bytes = buffer_bytes(program, padding);
+  return bytes >= kLargeBufferBytes && bytes > kTolerableBufferWaste * buffer_bytes(program, tight);
 }
 
 // A slot's latest and first values. Slots that agree in both are taken for the same size.
@@ -150,13 +160,14 @@ Padding CapacityPolicy::choose_slots(const std::vector<Range>& measures) const {
   const auto with = [&](Reach reach, int64_t least_capacity) {
     return pad(program_, roles_, {slot_ranges(reach, least_capacity), measures});
   };
+  Padding tight = with(Reach::Latest, 1);
   for (const int64_t capacity : kGenerousCapacities) {
     Padding generous = with(Reach::AllSeen, capacity);
-    if (generous.work <= kCheapWork) return generous;
+    if (generous.work <= kCheapWork && !wastes_memory(program_, generous, tight)) return generous;
   }
-  Padding tight = with(Reach::Latest, 1);
   Padding wide = with(Reach::AllSeen, 1);
-  return wide.work <= std::max(kCheapWork, tight.work * kTolerableReach) ? wide : tight;
+  const bool is_cheap = wide.work <= std::max(kCheapWork, tight.work * kTolerableReach);
+  return is_cheap && !wastes_memory(program_, wide, tight) ? wide : tight;
 }
 
 std::optional<Padding> CapacityPolicy::choose() const {
@@ -181,21 +192,20 @@ Padding CapacityPolicy::choose_bounds() const {
   return pad(program_, roles_, padding.capacities);
 }
 
-std::optional<Padding> CapacityPolicy::tighter_for_results(const Padding& used) const {
+std::optional<Padding> CapacityPolicy::tighter_for_memory(const Padding& used) const {
   bool has_loose_slot = false;
   for (size_t i = 0; i < slots_.size(); ++i) {
     const int64_t capacity = used.capacities.slots[i].high;
     has_loose_slot |= roles_.slots[i] == Role::Length && slots_[i].latest < capacity / 4;
   }
-  const double bytes = has_loose_slot ? result_bytes(program_, used) : 0;
-  if (bytes < kLargeResultBytes) return std::nullopt;
+  if (!has_loose_slot || buffer_bytes(program_, used) < kLargeBufferBytes) return std::nullopt;
   Padding tight = pad(program_, roles_, {slot_ranges(Reach::Latest, 1), used.capacities.measures});
-  const bool is_wasteful = bytes > kTolerableResultWaste * result_bytes(program_, tight);
-  return is_wasteful && tight.work < used.work ? std::optional(std::move(tight)) : std::nullopt;
+  if (tight.work > used.work || !wastes_memory(program_, used, tight)) return std::nullopt;
+  return tight;
 }
 
 std::optional<Padding> CapacityPolicy::review(const Padding& used) {
-  if (auto tight = tighter_for_results(used)) return tight;
+  if (auto tight = tighter_for_memory(used)) return tight;
   if (used.work <= kCheapWork) return std::nullopt;
   work_since_review_ += used.work;
   if (work_since_review_ < kWorkPerReview * count_of(program_.instructions)) return std::nullopt;

@@ -27,7 +27,7 @@ class CapacityPolicy {
   Padding choose_bounds() const;
 
   /// Accounts for one execution. Once a wasteful padding has cost much more than a compile would,
-  /// returns a tighter one. So it does at once where the results would be nearly all padding.
+  /// returns a tighter one. So it does at once where its buffers would be nearly all padding.
   std::optional<Padding> review(const Padding& used);
 
  private:
@@ -47,7 +47,7 @@ class CapacityPolicy {
   std::vector<Range> slot_ranges(Reach reach, int64_t least_capacity) const;
   std::vector<Range> measure_ranges(int64_t unknown_capacity) const;
   std::vector<Range> bound_ranges() const;
-  std::optional<Padding> tighter_for_results(const Padding& used) const;
+  std::optional<Padding> tighter_for_memory(const Padding& used) const;
   Padding choose_slots(const std::vector<Range>& measures) const;
 
   const Program& program_;
