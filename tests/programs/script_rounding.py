@@ -121,3 +121,15 @@ def case_scatter_of_a_tensors_own_elements_reads_the_old_ones(device):
         x[later] = x[:-1].clone()
         results += [x, y.index_add_(0, later, y[:-1].clone())]
     return results
+
+
+def case_rows_that_go_to_an_expert_repeat_only_if_its_choices_do(device):
+    """Choices from `topk` are distinct within a row, and those that are halved are not."""
+    choices = seeded_randn(1, 64, 4).to(device).topk(3).indices
+    totals = []
+    for experts in (choices, choices // 2):
+        rows, _ = torch.where(experts == 0)
+        ones = torch.ones(64, device=device)[rows]
+        total = torch.full((64,), 2.0**24).to(device)
+        totals.append(total + torch.zeros(64, device=device).index_add(0, rows, ones) - 2.0**24)
+    return totals

@@ -82,6 +82,12 @@ std::optional<Size> limit_of(const Value& index) {
   return std::nullopt;
 }
 
+// At most once, as in `scores.topk(2).indices == expert`: a sort gives no position twice.
+bool is_true_once_in_each_row(const Value& mask) {
+  return mask->prim == Prim::Eq && mask->operands[0]->prim == Prim::ArgSort &&
+         !mask->operands[0]->attrs.as<ArgSortAttrs>().only_last && mask->operands[1].rank() == 0;
+}
+
 bool is_within(Range range, const Size& extent, bool wraps) {
   if (range.low > range.high) return true;
   if (range.low <= -kUnbounded || range.high == kUnbounded || (range.low < 0 && !wraps)) {
@@ -157,7 +163,10 @@ Value checked_index(const Value& index, const Size& extent, Negatives negatives,
 bool are_unique(ArrayRef<Value> indices) {
   if (indices.size() == 1 && without_reshapes(indices[0])->prim == Prim::Iota) return true;
   const Node* first = indices.empty() ? nullptr : row_of_coordinates(indices[0]).first;
-  if (!first || first->shape[0] != count_of(indices)) return false;
+  if (!first) return false;
+  const Value& mask = first->operands[0];
+  const int left_out = mask.rank() - count_of(indices);
+  if (left_out != 0 && !(left_out == 1 && is_true_once_in_each_row(mask))) return false;
   for (int i = 0; i < count_of(indices); ++i) {
     const auto [source, row] = row_of_coordinates(indices[i]);
     if (source != first || row != i || indices[i].shape() != indices[0].shape()) return false;

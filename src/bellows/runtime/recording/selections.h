@@ -26,8 +26,8 @@ enum class Negatives : uint8_t { Refuse, Wrap };
 Value checked_index(const Value& index, const Size& extent, Negatives negatives, ErrorKind kind,
                     std::string message);
 
-/// Whether these indices are sure to name no place twice: all the rows of one `true_coordinates`,
-/// or an iota.
+/// Whether these indices are sure to name no place twice: an iota, or the rows of one
+/// `true_coordinates`. Its last row may be left out if the others determine it.
 bool are_unique(ArrayRef<Value> indices);
 
 }  // namespace bellows
