@@ -147,7 +147,8 @@ def test_a_step_whose_tensors_fit_only_one_by_one_is_not_counted():
 
         step(4096), step(4096)
         torch.accelerator.empty_cache()
-        mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
+        mapped = pages * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**28, resource.RLIM_INFINITY))
         before = layers[0].weight.detach().cpu()
         try:

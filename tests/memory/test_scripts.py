@@ -120,6 +120,30 @@ def test_gradient_accumulation_holds_one_micro_batch(reads_loss):
     assert torch_bellows.counters()["plans"] <= 6
 
 
+def test_micro_batches_with_checks_keep_one_version_of_each_gradient():
+    def make_loop(device):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(1200, 1200), nn.Tanh(), nn.Linear(1200, 1200)).to(device)
+
+        def loop():
+            for seed in range(24):
+                scores = model(seeded_randn(seed, 8, 1200).to(device))
+                F.cross_entropy(scores, scores.detach().argmax(1)).backward()
+            return [parameter.grad for parameter in model.parameters()]
+
+        return loop
+
+    within_eager_memory(make_loop)
+
+
+def test_a_chain_of_products_does_not_pack_its_weight_for_all_at_once():
+    def make_loop(device):
+        weight, start = torch.eye(1024).roll(1, 0).to(device), seeded_randn(0, 256, 1024).to(device)
+        return lambda: functools.reduce(torch.mm, [start] + [weight] * 30)
+
+    within_eager_memory(make_loop)
+
+
 def test_the_cuts_of_a_step_stay_where_they_are_as_lengths_change(device):
     def plans_for(lengths):
         torch_bellows.reset_counters()

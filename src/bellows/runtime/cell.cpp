@@ -90,13 +90,14 @@ void Cell::undo_failed_writes() {
   }
 }
 
-// Values are mostly computed in order, so the search ends at the first that is pending.
 void Cell::forget_before_computed() {
   Earlier* computed = earlier_.begin();
+  int passed_over = 0;
   for (Earlier& each : earlier_) {
     auto node = Claim<Node>::renew(each.node);
-    if (node && node->is_pending()) break;
-    if (!node || node->error) continue;
+    if (node && node->is_pending() && ++passed_over > kMaxPassedOver) break;
+    if (!node || !node->is_computed()) continue;
+    passed_over = 0;
     computed = &each;
     if (!each.kept.get()) each.kept = HeldValue(Value(std::move(node)));
   }

@@ -50,6 +50,10 @@ class Cell {
     /// only while pending work uses it, as an update in place does.
     HeldValue kept;
   };
+  /// Values are computed in order, but for a few views that readers fold away. So a search for
+  /// progress may end after so many that have made none, and need not walk a long history.
+  static constexpr int kMaxPassedOver = 8;
+
   /// Oldest first.
   ArrayRef<Earlier> earlier() const { return earlier_; }
   bool keeps_earlier_value() const;

@@ -73,11 +73,12 @@ class Linearizer {
     ArrayRef<Cell::Earlier> superseded = cell.earlier();
     if (latest->mark < 0 || !latest->is_pending()) {
       latest = nullptr;
-      for (size_t i = 0; i < cell.earlier().size(); ++i) {
+      int passed_over = 0;
+      for (size_t i = 0; i < cell.earlier().size() && passed_over <= Cell::kMaxPassedOver; ++i) {
         const auto node = cell.earlier()[i].node.lock();
         if (!node || !node->is_pending()) continue;
-        if (node->mark < 0) break;
-        if (node->claims() <= entries_[node->mark].uses) continue;
+        passed_over = node->mark < 0 ? passed_over + 1 : 0;
+        if (node->mark < 0 || node->claims() <= entries_[node->mark].uses) continue;
         latest = node.get();
         superseded = cell.earlier().take_front(i);
       }

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMinCommonRows = 16;
 // Each thread holds a private copy of a pipeline's accumulated results.
 constexpr int64_t kMaxAccumulatedBytes = 16 << 20;
+// Each product packs its own copy of its weight before the pipeline starts.
+constexpr int64_t kMaxPackedBytes = 16 << 20;
 constexpr int kMaxLaunches = 512;
 
 class Scheduler {
@@ -25,6 +27,7 @@ class Scheduler {
       groups_[id] = {.members = {id}, .position = id, .rows = extents.hint(launch.rows)};
       if (launch.split == Split::Accumulate)
         groups_[id].accumulated = bytes(launch.writes[0].buffer);
+      groups_[id].packed = packed_bytes(launch);
       group_of_.push_back(id);
       at_position_.push_back(id);
     }
@@ -55,6 +58,7 @@ class Scheduler {
     int position;
     int64_t rows;
     int64_t accumulated = 0;
+    int64_t packed = 0;
     std::vector<Edge> edges;
     int visited = -1;
   };
@@ -66,6 +70,14 @@ class Scheduler {
 
   int64_t bytes(int buffer) const {
     return extents_.hint(buffers_[buffer].elements) * byte_size(buffers_[buffer].dtype);
+  }
+
+  int64_t packed_bytes(const Launch& launch) const {
+    const bool packs = launch.kind == LaunchKind::MatMul && launch.split == Split::Rows &&
+                       launch.shape.size() == 2;
+    if (!packs) return 0;
+    const auto& weight = launch.views[1].shape;
+    return extents_.hint(weight[0]) * extents_.hint(weight[1]) * byte_size(DType::F32);
   }
 
   void find_edges() {
@@ -113,6 +125,7 @@ class Scheduler {
     const int64_t common = std::gcd(a.rows, b.rows);
     return (common >= kMinCommonRows || a.rows == b.rows) &&
            a.accumulated + b.accumulated <= kMaxAccumulatedBytes &&
+           a.packed + b.packed <= kMaxPackedBytes &&
            a.members.size() + b.members.size() <= kMaxLaunches;
   }
 
@@ -160,6 +173,7 @@ class Scheduler {
     std::erase_if(kept.edges, [&](const Edge& edge) { return group_of_[edge.to] == early; });
     kept.rows = std::gcd(kept.rows, gone.rows);
     kept.accumulated += gone.accumulated;
+    kept.packed += gone.packed;
     gone = {};
   }
 
