@@ -207,6 +207,13 @@ def test_storages_that_are_resized_to_nothing_are_freed():
     assert peak.bytes <= 24 * MIB
 
 
+def test_a_step_of_one_large_layer_is_not_cut(device):
+    layer = nn.Linear(512, 512).to(device)
+    layer(seeded_randn(0, 3, 2048, 512).to(device)).square().mean().backward()
+    torch.optim.SGD(layer.parameters()).step()
+    assert torch_bellows.counters()["executions"] == 1
+
+
 def test_a_plain_step_and_a_deep_network_are_not_cut(device):
     layers = [layer for _ in range(12) for layer in (nn.Linear(128, 128), nn.GELU())]
     model, x = nn.Sequential(*layers).to(device), seeded_randn(0, 8192, 128).to(device)

@@ -24,6 +24,7 @@ class Simulation {
         kernels_(end - begin) {}
 
   double peak() {
+    for (int i = end_ - 1; i >= begin_; --i) kernel(i) = kernel_of(i);
     for (int i = begin_; i < end_; ++i) time(i) = own_time(i);
     for (int i = end_ - 1; i >= begin_; --i) follow_users(i);
     double live = 0;
@@ -45,6 +46,15 @@ class Simulation {
     return at(i).kind == Flow::Kind::Stored || (timing_ == Timing::Eager && at(i).is_tensor);
   }
 
+  int kernel_of(int i) {
+    if (is_stored(i) || !at(i).dies_before(end_)) return i;
+    const int first = kernel(at(i).users[0]);
+    const auto takes_it_in = [&](int user) {
+      return !at(user).needs_stored_operands && kernel(user) == first;
+    };
+    return std::ranges::all_of(at(i).users, takes_it_in) ? first : i;
+  }
+
   int own_time(int i) {
     if (timing_ == Timing::Eager || timing_ == Timing::Recorded) return i;
     if (timing_ == Timing::Listed) return at(i).instruction;
@@ -53,21 +63,19 @@ class Simulation {
     for (const int operand : at(i).operands) {
       if (operand >= begin_) ready = std::max(ready, time(operand));
     }
-    return ready + (is_stored(i) ? 1 : 0);
+    const bool takes_time = is_stored(i) || (kernel(i) == i && ready > 0);
+    return ready + (takes_time ? 1 : 0);
   }
 
   void follow_users(int i) {
     const bool is_result = !at(i).dies_before(end_);
-    bool is_inlined = !is_stored(i) && !is_result;
     int first_use = kNever;
     for (const int user : at(i).users) {
       if (user >= end_) break;
-      is_inlined &= !at(user).needs_stored_operands && kernel(user) == kernel(at(i).users[0]);
       first_use = std::min(first_use, time(user));
     }
-    kernel(i) = is_inlined ? kernel(at(i).users[0]) : i;
     // No back end hurries what follows from inputs alone, such as the casts of all weights.
-    const bool is_early = timing_ == Timing::Earliest && !is_inlined && time(i) > 0;
+    const bool is_early = timing_ == Timing::Earliest && kernel(i) == i && time(i) > 0;
     const bool is_on_demand = !is_stored(i) && (!is_result || timing_ == Timing::Earliest);
     const bool waits = timing_ == Timing::Latest || (is_on_demand && !is_early);
     if (waits && first_use != kNever) time(i) = first_use;
