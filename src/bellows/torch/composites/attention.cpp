@@ -8,6 +8,7 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
 #include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
 
 #include <limits>
 
@@ -47,9 +48,11 @@ bool must_take_formula(const Tensor& query, const Tensor& key, const Tensor& val
   if (!context.userEnabledMathSDP()) {
     const bool allows_any = context.userEnabledFlashSDP() || context.userEnabledMemEfficientSDP() ||
                             context.userEnabledCuDNNSDP() || context.userEnabledOverrideableSDP();
-    TORCH_CHECK(allows_any || surely(is_any_empty(query, key, value)),
-                "No viable backend for scaled_dot_product_attention was found. This is likely due "
-                "to turning off both the math kernel and the fused kernels.");
+    if (!allows_any) {
+      // The CPU raises its own error, which some versions of PyTorch spare empty operands.
+      const Tensor probe = at::zeros({surely(is_any_empty(query, key, value)) ? 0 : 1, 1, 1, 1});
+      at::native::scaled_dot_product_attention(probe, probe, probe);
+    }
     return false;
   }
   const bool is_dual = std::ranges::any_of(std::array{&query, &key, &value, &mask},
