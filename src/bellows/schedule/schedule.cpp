@@ -11,6 +11,9 @@ namespace {
 // the cost of an execution.
 constexpr double kEagerMultiple = 1.5;
 constexpr double kFreeBytes = 4 << 20;
+// A back end that fuses less stores more than is simulated, so once it needs pieces they are
+// smaller.
+constexpr double kUnfusedPieceMultiple = 1.15;
 // In the latest order, any training step keeps each layer's gradient beside its activation.
 constexpr double kLatestAllowance = 1.5;
 // Copying a buffer of this size costs more than another execution.
@@ -34,11 +37,11 @@ std::vector<double> live_bytes(const Flow& flow) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Flow& flow)
+  Scheduler(const Flow& flow, PassTarget target)
       : flow_(flow),
         live_(live_bytes(flow)),
         eager_peak_(peak(flow.first_work, flow.size(), Timing::Eager)),
-        budget_(kEagerMultiple * eager_peak_ + kFreeBytes) {}
+        piece_multiple_(target.fuses_into_reductions ? kEagerMultiple : kUnfusedPieceMultiple) {}
 
   Schedule run() {
     std::vector<int> ends;
@@ -72,8 +75,10 @@ class Scheduler {
   }
 
   bool fits(int begin, int end) const {
-    return peak(begin, end, Timing::Earliest) <= budget_ &&
-           peak(begin, end, Timing::Latest) <= budget_ * kLatestAllowance;
+    const bool is_whole = begin == flow_.first_work && end == flow_.size();
+    const double budget = (is_whole ? kEagerMultiple : piece_multiple_) * eager_peak_ + kFreeBytes;
+    return peak(begin, end, Timing::Earliest) <= budget &&
+           peak(begin, end, Timing::Latest) <= budget * kLatestAllowance;
   }
 
   // Goes as far as fits, and then back to where the least is live. In a loop that is the same place
@@ -145,7 +150,7 @@ class Scheduler {
   const Flow& flow_;
   const std::vector<double> live_;
   const double eager_peak_;
-  const double budget_;
+  const double piece_multiple_;
 };
 
 }  // namespace
@@ -156,7 +161,7 @@ Schedule choose_schedule(const Program& program, ArrayRef<Recording> recordings,
   for (const Recording& recording : recordings) total += recording.bytes;
   if (total < kLargeBuffer) return {};
   const Flow flow(program, recordings, target);
-  return Scheduler(flow).run();
+  return Scheduler(flow, target).run();
 }
 
 }  // namespace bellows
