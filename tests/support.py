@@ -15,6 +15,11 @@ def seeded_randn(seed, *shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
+def selected_rows(device, seed=1):
+    table = seeded_randn(seed, 12, 4).to(device)
+    return table[table[:, 0] > 0]
+
+
 def cases_of(module):
     """A module's `case_*(device)` functions, by name."""
     names = (name for name in vars(module) if name.startswith("case_"))

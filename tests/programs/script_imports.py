@@ -16,12 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import torch_bellows
-from tests.support import seeded_randn
-
-
-def _selected(device, seed=1):
-    table = seeded_randn(seed, 12, 4).to(device)
-    return table[table[:, 0] > 0]
+from tests.support import seeded_randn, selected_rows
 
 
 def _seeded(make, device):
@@ -32,7 +27,7 @@ def _seeded(make, device):
 @contextlib.contextmanager
 def _staying_lazy(device):
     """Nothing falls back, and no count is computed unless the settings ask for plain sizes."""
-    is_lazy = isinstance(_selected(device).size(0), torch.SymInt)
+    is_lazy = isinstance(selected_rows(device).size(0), torch.SymInt)
     before = torch_bellows.counters()
     yield
     after = torch_bellows.counters()
@@ -41,7 +36,7 @@ def _staying_lazy(device):
 
 
 def case_control_flow_operators_work_beside_a_selection(device):
-    rows = _selected(device)
+    rows = selected_rows(device)
     results = []
     for x in (rows.sum(0), seeded_randn(2, 4)):
         results.append(torch.cond(x.sum() > 0, torch.cos, torch.sin, (x,)))
@@ -70,7 +65,7 @@ def case_function_transforms_work_beside_a_selection(device):
     def energy(x):
         return x.view(2, -1).t().sin().sum()
 
-    rows, func = _selected(device), torch.func
+    rows, func = selected_rows(device), torch.func
     return [
         (
             func.vmap(func.grad(energy))(x),
@@ -98,14 +93,14 @@ def case_tracers_take_a_selection(device):
     return (
         results,
         make_fx(energy)(x.detach())(x.detach()),
-        torch.export.export(nn.Tanh(), (_selected(device),)).module()(_selected(device)),
-        torch.func.functionalize(lambda y: y.clone()[:, 1].add_(1))(_selected(device)),
+        torch.export.export(nn.Tanh(), (selected_rows(device),)).module()(selected_rows(device)),
+        torch.func.functionalize(lambda y: y.clone()[:, 1].add_(1))(selected_rows(device)),
     )
 
 
 def case_a_count_sizes_a_host_tensor_after_inference_mode(device):
     with torch.inference_mode():
-        count = _selected(device).size(0)
+        count = selected_rows(device).size(0)
     return torch.zeros(count, 2), torch.arange(3.0).expand(count, 3)
 
 
@@ -136,7 +131,7 @@ def case_views_by_a_count_work_in_every_grad_mode(device):
         for table in (weight, weight.detach(), constant):
             for mode in modes:
                 with mode():
-                    count = _selected(device).size(0)
+                    count = selected_rows(device).size(0)
                     for take in _VIEWS:
                         views = take(table, count)
                         view = views[-1] if isinstance(views, tuple) else views
@@ -145,7 +140,7 @@ def case_views_by_a_count_work_in_every_grad_mode(device):
 
 
 def case_a_selection_is_viewed_and_written_in_inference_mode(device):
-    rows, cache = _selected(device), torch.zeros(12, 4, device=device)
+    rows, cache = selected_rows(device), torch.zeros(12, 4, device=device)
     with torch.inference_mode(), _staying_lazy(device):
         rows[:, 1].mul_(2)
         cache[: rows.size(0)] = rows
@@ -225,7 +220,7 @@ def case_a_trace_follows_its_input(device):
 
 
 def case_a_trace_keeps_the_value_of_an_outer_count(device):
-    count = _selected(device).size(0)
+    count = selected_rows(device).size(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         traced = torch.jit.trace(
@@ -287,7 +282,7 @@ def case_a_recomputation_that_selects_other_rows_raises(device):
 
 def case_deep_objects_are_saved(device):
     results = []
-    for leaf in (torch.ones(1).to(device), _selected(device), _selected(device).size(0)):
+    for leaf in (torch.ones(1).to(device), selected_rows(device), selected_rows(device).size(0)):
         for is_zip in (True, False):
             nest, file = leaf, io.BytesIO()
             for _ in range(350):

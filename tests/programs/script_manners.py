@@ -20,12 +20,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tests.support import seeded_randn
-
-
-def _selected(device, seed=1):
-    table = seeded_randn(seed, 12, 4).to(device)
-    return table[table[:, 0] > 0]
+from tests.support import seeded_randn, selected_rows
 
 
 def _raised(action):
@@ -115,7 +110,7 @@ def case_tensors_are_pickled_for_another_process(device):
     sent = {
         "views": [base, base[1:, ::2], base.t()],
         "parameter": nn.Parameter(base + 1),
-        "selection": _selected(device),
+        "selection": selected_rows(device),
         "others": [base[:0].clone(), base.sum(), base > 0, base.bfloat16(), base.to(torch.cfloat)],
     }
     got = ForkingPickler.loads(ForkingPickler.dumps(sent))
@@ -163,7 +158,7 @@ def case_deterministic_mode_fills_new_memory(device):
                 ones.clone().resize_(2).resize_(7),
                 ones[0].clone().resize_as_(ones),
             ]
-        rows = _selected(device)
+        rows = selected_rows(device)
         return results, torch.empty_like(rows), rows.new_empty(rows.size(0)), rows.resize_(13, 4)
 
 
@@ -199,7 +194,7 @@ def case_a_tensor_is_set_to_a_slice_of_a_storage(device):
 
 def case_the_storage_of_a_selection_has_bytes(device):
     def storage():
-        return _selected(device).untyped_storage()
+        return selected_rows(device).untyped_storage()
 
     written = storage()
     written[1] = 7
@@ -218,7 +213,7 @@ def case_a_typed_storage_is_read_and_written(device):
 
 def case_bytes_are_swapped(device):
     tensors = [torch.arange(1, 5).to(device, dtype) for dtype in (torch.int16, torch.int64)]
-    tensors.append(_selected(device).mul(100).int())
+    tensors.append(selected_rows(device).mul(100).int())
     earlier = [tensor.clone() for tensor in tensors]
     for tensor in tensors:
         tensor.untyped_storage().byteswap(tensor.dtype)
@@ -228,7 +223,7 @@ def case_bytes_are_swapped(device):
 def case_a_lazy_clone_is_independent(device):
     table = seeded_randn(1, 4, 3).to(device)
     results = []
-    for source in (table[1:].t(), _selected(device), table.to(torch.cfloat).mul(1j).conj()):
+    for source in (table[1:].t(), selected_rows(device), table.to(torch.cfloat).mul(1j).conj()):
         kept, changed = source._lazy_clone(), source._lazy_clone()
         source.add_(1)
         changed.mul_(2)
@@ -238,7 +233,7 @@ def case_a_lazy_clone_is_independent(device):
 
 
 def case_counts_serve_the_standard_library(device):
-    counts = [_selected(device, seed).size(0) for seed in range(4)]
+    counts = [selected_rows(device, seed).size(0) for seed in range(4)]
     n, m = counts[:2]
     ratios = [count / 8 for count in counts]
     summaries = (
@@ -256,7 +251,7 @@ def case_counts_serve_the_standard_library(device):
 
 
 def case_counts_are_collated(device):
-    counts = [_selected(device, seed).size(0) for seed in range(3)]
+    counts = [selected_rows(device, seed).size(0) for seed in range(3)]
     return torch.utils.data.default_collate([(n, n / 2, n > 5) for n in counts])
 
 

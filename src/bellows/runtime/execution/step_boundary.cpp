@@ -86,10 +86,9 @@ void release_pinned_memory() {
 }
 
 void note_storage(const Size& bytes) {
-  static const int64_t limit = memory_limit();
   const int64_t bound = tight_bound(bytes);
   progress.storage_bytes += static_cast<double>(bound);
-  if (bound <= limit) return;
+  if (bound <= memory_limit()) return;
   progress.is_unbounded = true;
   runtime().cells.note_risk();
 }

@@ -36,9 +36,8 @@ int64_t unmapped_bytes() {
 }  // namespace
 
 int64_t memory_headroom() {
-  static const int64_t limit = memory_limit();
   const MemoryUse use = memory_use();
-  const int64_t headroom = limit - use.allocated;
+  const int64_t headroom = memory_limit() - use.allocated;
   if (!address_limit()) return headroom;
   return use.spare_addresses + std::min(headroom - use.spare_addresses, unmapped_bytes());
 }

@@ -22,6 +22,17 @@ int64_t apply_limits(int64_t bytes, const std::string& root, std::string group, 
   }
 }
 
+int64_t read_memory_limit() {
+  struct sysinfo machine{};
+  sysinfo(&machine);
+  std::string membership;
+  std::ifstream file("/proc/self/cgroup");
+  std::getline(file, membership, '\0');
+  return memory_limit(static_cast<int64_t>(machine.totalram * machine.mem_unit),
+                      static_cast<int64_t>(machine.totalswap * machine.mem_unit), membership,
+                      "/sys/fs/cgroup");
+}
+
 }  // namespace
 
 int64_t memory_limit(int64_t memory, int64_t swap, const std::string& membership,
@@ -52,14 +63,8 @@ std::optional<int64_t> address_limit() {
 }
 
 int64_t memory_limit() {
-  struct sysinfo machine{};
-  sysinfo(&machine);
-  std::string membership;
-  std::ifstream file("/proc/self/cgroup");
-  std::getline(file, membership, '\0');
-  return memory_limit(static_cast<int64_t>(machine.totalram * machine.mem_unit),
-                      static_cast<int64_t>(machine.totalswap * machine.mem_unit), membership,
-                      "/sys/fs/cgroup");
+  static const int64_t limit = read_memory_limit();
+  return limit;
 }
 
 }  // namespace bellows

@@ -1,9 +1,8 @@
 #include "bellows/torch/dispatch/count_hook.h"
 
-#include <c10/core/AutogradState.h>
-
 #include "bellows/torch/host/fallback.h"
 #include "bellows/torch/host/placeholders.h"
+#include "bellows/torch/tensor/autograd_switch.h"
 #include "bellows/torch/tensor/boxed.h"
 #include "bellows/torch/tensor/sym_nodes.h"
 #include "bellows/torch/tensor/tensor.h"
@@ -42,17 +41,6 @@ void force_size_lists(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
   op.redispatchBoxed(below, stack);
 }
 
-class ViewReplay {
- public:
-  ViewReplay() { c10::AutogradState::get_tls_state().set_view_replay_enabled(true); }
-  ViewReplay(const ViewReplay&) = delete;
-  ViewReplay& operator=(const ViewReplay&) = delete;
-  ~ViewReplay() { c10::AutogradState::get_tls_state().set_view_replay_enabled(before_); }
-
- private:
-  bool before_ = c10::AutogradState::get_tls_state().get_view_replay_enabled();
-};
-
 bool needs_replay(ArrayRef<IValue> arguments) {
   if (!arguments.front().isTensor() || !is_for_device(arguments.front())) return false;
   const at::Tensor& self = arguments.front().toTensor();
@@ -64,7 +52,7 @@ bool needs_replay(ArrayRef<IValue> arguments) {
 
 void make_view(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   std::optional<ViewReplay> replay;
-  if (needs_replay(arguments_of(op, *stack))) replay.emplace();
+  if (needs_replay(arguments_of(op, *stack))) replay.emplace(true);
   force_size_lists(op, keys, stack);
 }
 

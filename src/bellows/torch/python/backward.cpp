@@ -1,6 +1,5 @@
 #include "bellows/torch/python/backward.h"
 
-#include <c10/core/AutogradState.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/utils/pycfunction_helpers.h>
@@ -8,6 +7,7 @@
 #include <optional>
 
 #include "bellows/torch/device/device.h"
+#include "bellows/torch/tensor/autograd_switch.h"
 #include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
@@ -27,22 +27,11 @@ void start_engine() {
   is_started = true;
 }
 
-class CallersThread {
- public:
-  CallersThread() { c10::AutogradState::get_tls_state().set_multithreading_enabled(false); }
-  CallersThread(const CallersThread&) = delete;
-  CallersThread& operator=(const CallersThread&) = delete;
-  ~CallersThread() { c10::AutogradState::get_tls_state().set_multithreading_enabled(before_); }
-
- private:
-  bool before_ = c10::AutogradState::get_tls_state().get_multithreading_enabled();
-};
-
 PyObject* run_backward(PyObject* stock, PyObject* args, PyObject* kwargs) {
   HANDLE_TH_ERRORS
   start_engine();
-  std::optional<CallersThread> guard;
-  if (is_device_used()) guard.emplace();
+  std::optional<MultithreadedBackward> threads;
+  if (is_device_used()) threads.emplace(false);
   return PyObject_Call(stock, args, kwargs);
   END_HANDLE_TH_ERRORS
 }

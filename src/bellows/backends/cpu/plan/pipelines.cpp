@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "bellows/backends/cpu/plan/routine_splits.h"
+
 namespace bellows::cpu {
 namespace {
 
@@ -73,9 +75,7 @@ class Scheduler {
   }
 
   int64_t packed_bytes(const Launch& launch) const {
-    const bool packs = launch.kind == LaunchKind::MatMul && launch.split == Split::Rows &&
-                       launch.shape.size() == 2;
-    if (!packs) return 0;
+    if (!is_plain_product(launch) || launch.split != Split::Rows) return 0;
     const auto& weight = launch.views[1].shape;
     return extents_.hint(weight[0]) * extents_.hint(weight[1]) * byte_size(DType::F32);
   }

@@ -11,4 +11,9 @@ namespace bellows::cpu {
 void split_product(Launch& launch, StoredValues& values);
 void split_sort(Launch& launch, StoredValues& values);
 
+/// A product of two matrices, with no batch.
+inline bool is_plain_product(const Launch& launch) {
+  return launch.kind == LaunchKind::MatMul && launch.shape.size() == 2;
+}
+
 }  // namespace bellows::cpu

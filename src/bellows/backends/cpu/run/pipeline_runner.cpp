@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "bellows/backends/cpu/plan/plan_text.h"
+#include "bellows/backends/cpu/plan/routine_splits.h"
 #include "bellows/backends/cpu/run/bound_launch.h"
 #include "bellows/backends/cpu/run/routines.h"
 #include "bellows/support/piece_queue.h"
@@ -29,10 +30,6 @@ constexpr double kCyclesPerBlock = 100000;
 constexpr double kMostBlocksPerThread = 8;
 // Bounds the memory for the totals of stolen blocks.
 constexpr int64_t kStolenBytes = 12 << 20;
-
-bool is_plain_product(const Launch& launch) {
-  return launch.kind == LaunchKind::MatMul && launch.shape.size() == 2;
-}
 
 double cycles_of(ArrayRef<Launch> launches, Execution& execution) {
   double cycles = 0;
