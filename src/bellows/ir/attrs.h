@@ -197,6 +197,13 @@ struct RecurrenceAttrs {
   static RecurrenceAttrs unpack(ArrayRef<int> packed) { return {static_cast<RnnMode>(packed[0])}; }
 };
 
+struct AlignmentAttrs {
+  bool is_reversed;  ///< Paths start from each sequence's last frame and last states.
+
+  Dims pack() const { return {is_reversed}; }
+  static AlignmentAttrs unpack(ArrayRef<int> packed) { return {packed[0] != 0}; }
+};
+
 struct ResultAttrs {
   int index;
 

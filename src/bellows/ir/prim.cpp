@@ -78,6 +78,10 @@ constexpr std::pair<Prim, PrimInfo> kRows[] = {
     {Prim::AttentionGradient, {"attention_gradient", Category::Routine, kVaries, Domain::Any, 3}},
     {Prim::Recurrence, {"recurrence", Category::Routine, 5}},
     {Prim::RecurrenceGradient, {"recurrence_gradient", Category::Routine, 5}},
+    {Prim::Suppress, {"suppress", Category::Routine, 2}},
+    {Prim::PoolRegions, {"pool_regions", Category::Routine, 6}},
+    {Prim::PoolRegionsGradient, {"pool_regions_gradient", Category::Routine, 6}},
+    {Prim::SumAlignments, {"sum_alignments", Category::Routine, 4}},
     {Prim::Result, {"result", Category::Routine, 1}},
 };
 

@@ -111,6 +111,23 @@ enum class Prim : uint8_t {
   /// weight, active, the trace, and the gradients of the hidden states [t,b,h] and of the last
   /// state [b,s,h] give [t+1,b,k,h]: the gradient of the initial state, then that at each time.
   RecurrenceGradient,
+  /// Greedy non-maximum suppression. boxes [n,4], as left, top, right and bottom, and a threshold
+  /// give Bool [n]: whether no earlier survivor's intersection over union with a box exceeds it.
+  Suppress,
+  /// Weighted sums of pixels, with the operands of RegionOperand. images [n,y,x,c] give [k,p,q,c].
+  /// Each of k regions has an I64 image. Each of its p rows of bins has some taps: I64 rows [k,p,a]
+  /// and their weights. So do its q columns. A bin sums over each pair of a row's tap and a
+  /// column's, but for taps at a negative position. All else is in range.
+  PoolRegions,
+  PoolRegionsGradient,  ///< The same operands, with the result's gradient for the images.
+  /// The forward variables of connectionist temporal classification, with the operands of
+  /// AlignmentOperand. scores [b,t,c] and I64 labels [b,s] give [b,t,s]: the logarithm of the sum
+  /// of
+  /// exp(score) over the paths from one of the first two states to that state at that frame. A
+  /// path stays, moves on one state, or two if the labels differ. Every other label, from the
+  /// first,
+  /// is the same blank. Beyond a sequence's I64 counts of frames and states, it is -inf.
+  SumAlignments,
 
   /// One result of its operand, which has several. Such an operand has rank 0 and no elements of
   /// its own, and only a Result may use it, one for each index.
@@ -145,6 +162,17 @@ enum RecurrenceOperand : uint8_t {
   kInitialState
 };
 enum RecurrenceGradientOperand : uint8_t { kTrace = kGates, kOutputGradient, kFinalGradient };
+
+enum RegionOperand : uint8_t {
+  kPooled,
+  kRegionImages,
+  kTapRows,
+  kRowWeights,
+  kTapColumns,
+  kColumnWeights
+};
+
+enum AlignmentOperand : uint8_t { kFrameScores, kStateLabels, kFrameCounts, kStateCounts };
 
 struct PrimInfo {
   static constexpr int kVaries = -1;

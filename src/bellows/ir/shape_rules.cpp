@@ -49,6 +49,7 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, const Attrs& attrs, int rank,
     case Prim::UpdateSlice:
     case Prim::Scatter:
     case Prim::Scan:
+    case Prim::Suppress:
       follow(0);
       break;
     case Prim::Gather:
@@ -75,6 +76,15 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, const Attrs& attrs, int rank,
     case Prim::RecurrenceGradient:
       sources[1] = {kGates, 1};
       sources[3] = {kGates, 3};
+      break;
+    case Prim::PoolRegions:
+      sources = {{kTapRows, 0}, {kTapRows, 1}, {kTapColumns, 1}, {kPooled, 3}};
+      break;
+    case Prim::PoolRegionsGradient:
+      sources[3] = {kPooled, 3};
+      break;
+    case Prim::SumAlignments:
+      sources = {{kFrameScores, 0}, {kFrameScores, 1}, {kStateLabels, 1}};
       break;
     default:
       break;

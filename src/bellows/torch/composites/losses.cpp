@@ -2,9 +2,13 @@
 
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/_cdist_forward.h>
+#include <ATen/ops/_ctc_loss.h>
 #include <ATen/ops/cdist_native.h>
 #include <ATen/ops/cross_entropy_loss_native.h>
 #include <ATen/ops/one_hot_native.h>
+#include <ATen/ops/tensor.h>
+
+#include <limits>
 
 #include "bellows/torch/composites/families.h"
 
@@ -41,12 +45,45 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p, std::optional<int64_t> 
                                                         : at::native::cdist(a, b, p, compute_mode);
 }
 
+// The stock code reads the lengths on the host.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, int64_t blank, int64_t reduction,
+                bool zeroes_infinity) {
+  const auto beside_scores = [&](const Tensor& x) { return x.to(log_probs.device(), c10::kLong); };
+  const auto lengths = [&](const Tensor& given, const char* name) {
+    TORCH_CHECK(c10::isIntegralType(given.scalar_type(), false), name, " must be integral");
+    return beside_scores(given).flatten();
+  };
+  const Tensor frames = lengths(input_lengths, "input_lengths");
+  const Tensor labels = lengths(target_lengths, "target_lengths");
+  const bool is_batched = log_probs.dim() == 3;
+  Tensor losses =
+      std::get<0>(at::_ctc_loss(is_batched ? log_probs : log_probs.unsqueeze(1),
+                                beside_scores(targets), frames, labels, blank, zeroes_infinity));
+  if (zeroes_infinity) {
+    losses = losses.masked_fill(losses.eq(std::numeric_limits<double>::infinity()), 0);
+  }
+  if (reduction == at::Reduction::Mean) return losses.div(labels.clamp_min(1)).mean();
+  if (reduction == at::Reduction::Sum) return losses.sum();
+  return is_batched ? losses : losses.squeeze(0);
+}
+
+// As tensors, other lengths are the same graph.
+Tensor ctc_loss_of_lists(const Tensor& log_probs, const Tensor& targets,
+                         c10::IntArrayRef input_lengths, c10::IntArrayRef target_lengths,
+                         int64_t blank, int64_t reduction, bool zeroes_infinity) {
+  return ctc_loss(log_probs, targets, at::tensor(input_lengths, c10::kLong),
+                  at::tensor(target_lengths, c10::kLong), blank, reduction, zeroes_infinity);
+}
+
 }  // namespace
 
 void register_loss_composites(torch::Library& library) {
   library.impl("one_hot", TORCH_FN(one_hot));
   library.impl("cross_entropy_loss", TORCH_FN(cross_entropy));
   library.impl("cdist", TORCH_FN(cdist));
+  library.impl("ctc_loss.Tensor", TORCH_FN(ctc_loss));
+  library.impl("ctc_loss.IntList", TORCH_FN(ctc_loss_of_lists));
 }
 
 }  // namespace bellows

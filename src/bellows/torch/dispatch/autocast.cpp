@@ -2,6 +2,9 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <chrono>
+
+#include "bellows/runtime/runtime.h"
 #include "bellows/support/containers.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/boxed.h"
@@ -9,6 +12,7 @@
 // From ATen/autocast_mode.h, which includes the declaration of every operator.
 namespace at::autocast {
 TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
+TORCH_API void set_autocast_dtype(DeviceType device_type, ScalarType dtype);
 TORCH_API Tensor cached_cast(ScalarType to_type, const Tensor& arg, DeviceType device_type);
 }  // namespace at::autocast
 
@@ -56,9 +60,8 @@ Policy policy_of(const c10::OperatorHandle& op) {
 bool is_cast(const c10::OperatorHandle& op) {
   constexpr std::string_view kRecurrent[] = {"aten::lstm", "aten::_thnn_fused_gru_cell",
                                              "aten::_thnn_fused_lstm_cell"};
-  return op.schema().name().starts_with("aten::") &&
-         (op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU) ||
-          llvm::is_contained(kRecurrent, op.schema().name()));
+  return op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU) ||
+         llvm::is_contained(kRecurrent, op.schema().name());
 }
 
 bool holds_float32(const IValue& value) {
@@ -96,18 +99,78 @@ class CastingKernel final : public c10::OperatorKernel {
   Policy policy_;
 };
 
+/// Has the CPU cast as the device does, while it lives.
+class CpuAutocast {
+ public:
+  CpuAutocast() : outer_type_(at::autocast::get_autocast_dtype(c10::kCPU)) {
+    at::autocast::set_autocast_dtype(c10::kCPU, at::autocast::get_autocast_dtype(kDeviceType));
+    c10::impl::tls_set_dispatch_key_excluded(c10::DispatchKey::AutocastCPU, false);
+  }
+  CpuAutocast(const CpuAutocast&) = delete;
+  CpuAutocast& operator=(const CpuAutocast&) = delete;
+  ~CpuAutocast() { at::autocast::set_autocast_dtype(c10::kCPU, outer_type_); }
+
+ private:
+  c10::impl::ForceDispatchKeyGuard outer_keys_;
+  c10::ScalarType outer_type_;
+};
+
+IValue moved_to(c10::Device device, const IValue& value) {
+  if (value.isTensor() && value.toTensor().defined()) return value.toTensor().to(device);
+  if (!value.isList()) return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const IValue& element : value.toListRef()) list.push_back(moved_to(device, element));
+  return list;
+}
+
+// A library's rule for the CPU is code that may cast only CPU tensors, so the whole call runs
+// there. Autograd sees the moves and the casts.
+void cast_on_host(const c10::OperatorHandle& op, Stack* stack) {
+  const std::string name = c10::toString(op.operator_name());
+  with_graph(
+      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + name); });
+  const size_t first = stack->size() - op.schema().arguments().size();
+  for (IValue& value : arguments_of(op, *stack)) value = moved_to(c10::kCPU, value);
+  const auto start = std::chrono::steady_clock::now();
+  {
+    const CpuAutocast casting;
+    op.callBoxed(stack);
+  }
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  with_graph([&] { runtime().events.record(EventKind::Fallback, name, elapsed.count()); });
+  for (size_t i = first; i < stack->size(); ++i) (*stack)[i] = moved_to(the_device(), (*stack)[i]);
+}
+
+// Other libraries define operators at any time, so what to do with one is decided at the call.
+void cast_for_other_library(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const std::string& name = op.schema().name();
+  // These are compiled, so their rules are repeated here: float32 inside, and the images' type out.
+  if (name == "torchvision::nms") return CastingKernel(Policy::Float)(op, keys, stack);
+  if (name == "torchvision::roi_align") {
+    const c10::ScalarType given = arguments_of(op, *stack).front().toTensor().scalar_type();
+    CastingKernel(Policy::Float)(op, keys, stack);
+    stack->back() = stack->back().toTensor().to(given);
+    return;
+  }
+  if (op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU) && !op.schema().is_mutable()) {
+    return cast_on_host(op, stack);
+  }
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kAutocastKey),
+                     stack);
+}
+
 }  // namespace
 
 void register_autocast() {
-  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kAutocastKey)) {
-    register_default_kernel(kAutocastKey, c10::KernelFunction::makeFallthrough());
-  }
   for_each_operator([](const c10::OperatorHandle& op) {
-    if (!is_cast(op)) return;
-    register_kernel(
-        op.operator_name(), kAutocastKey,
-        c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(policy_of(op))));
+    if (!op.schema().name().starts_with("aten::")) return;
+    register_kernel(op.operator_name(), kAutocastKey,
+                    is_cast(op) ? c10::KernelFunction::makeFromBoxedFunctor(
+                                      std::make_unique<CastingKernel>(policy_of(op)))
+                                : c10::KernelFunction::makeFallthrough());
   });
+  register_default_kernel(kAutocastKey,
+                          c10::KernelFunction::makeFromBoxedFunction<cast_for_other_library>());
 }
 
 }  // namespace bellows

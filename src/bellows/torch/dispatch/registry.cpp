@@ -230,6 +230,16 @@ void register_operator(const c10::OperatorHandle& op) {
   register_kernel(op.operator_name(), DispatchKey::PrivateUse1, std::move(kernel));
 }
 
+// Another library may define its operators at any time, so their lowerings are found at the call.
+void run_other_library(const c10::OperatorHandle& op, Stack* stack) {
+  if (const auto own = lowerings().find(c10::toString(op.operator_name()));
+      own != lowerings().end()) {
+    prepare_thread();
+    if (try_lowering(LoweredOperator(own->second, op.schema(), false), *stack)) return;
+  }
+  run_fallback(op, stack);
+}
+
 }  // namespace
 
 bool register_lowering(Lowering lowering, std::initializer_list<std::string_view> names) {
@@ -244,7 +254,7 @@ void register_operators() {
     if (op.schema().name().starts_with(kNamespace)) register_operator(op);
   });
   register_default_kernel(DispatchKey::PrivateUse1,
-                          c10::KernelFunction::makeFromBoxedFunction<run_fallback>());
+                          c10::KernelFunction::makeFromBoxedFunction<run_other_library>());
 }
 
 }  // namespace bellows

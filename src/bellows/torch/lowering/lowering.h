@@ -74,6 +74,7 @@ using Lowering = Results (*)(const Call&);
 
 /// Names are ATen's, as in "add.Tensor" or "relu". The in-place and `out=` overloads with the same
 /// arguments are derived. An in-place name may be given too: its result is written to `self`.
+/// Another library's operator has its namespace, as in "torchvision::nms".
 bool register_lowering(Lowering lowering, std::initializer_list<std::string_view> names);
 
 namespace detail {

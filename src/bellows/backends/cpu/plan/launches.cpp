@@ -139,6 +139,11 @@ class LaunchMaker {
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
         return LaunchKind::Recurrence;
+      case Prim::Suppress:
+      case Prim::PoolRegions:
+      case Prim::PoolRegionsGradient:
+      case Prim::SumAlignments:
+        return LaunchKind::Portable;
       default:
         fail(ErrorKind::Internal, info(routine.prim).name, " has no routine on the CPU");
     }

@@ -26,6 +26,7 @@ enum class LaunchKind : uint8_t {
   Library,
   Attention,
   Recurrence,
+  Portable,  ///< A routine in plain C++, for both float32 and float64.
   Check,
   DefineSymbol,
 };

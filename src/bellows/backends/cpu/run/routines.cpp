@@ -8,6 +8,7 @@
 #include "bellows/backends/cpu/native/gemm.h"
 #include "bellows/backends/cpu/native/nonzero.h"
 #include "bellows/backends/cpu/native/recurrence.h"
+#include "bellows/backends/cpu/run/portable_routines.h"
 
 namespace bellows::cpu {
 namespace {
@@ -195,6 +196,8 @@ void run_routine(const Launch& launch, Execution& execution) {
       return run_attention(launch, execution);
     case LaunchKind::Recurrence:
       return run_recurrence(launch, execution);
+    case LaunchKind::Portable:
+      return run_portable_routine(launch, execution);
     case LaunchKind::DefineSymbol:
       return execution.define_symbol(launch.symbol,
                                      static_cast<int64_t>(execution.scalar(launch, -1, 0)));

@@ -212,6 +212,14 @@ class ModuleWriter {
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
         return emit_recurrence(op);
+      case Prim::Suppress:
+        return emit_suppress(op);
+      case Prim::PoolRegions:
+        return emit_pool_regions(op);
+      case Prim::PoolRegionsGradient:
+        return emit_pool_regions_gradient(op);
+      case Prim::SumAlignments:
+        return emit_sum_alignments(op);
       default:
         fail(ErrorKind::Internal, "no StableHLO for ", info(instruction.prim).name);
     }

@@ -61,6 +61,11 @@ Tensor emit_convolution_weight_gradient(const OpContext& op);
 /// A recurrence or its gradient.
 Tensor emit_recurrence(const OpContext& op);
 
+Tensor emit_suppress(const OpContext& op);
+Tensor emit_pool_regions(const OpContext& op);
+Tensor emit_pool_regions_gradient(const OpContext& op);
+Tensor emit_sum_alignments(const OpContext& op);
+
 /// `key_window` is the capacity of the attention's measure, where it has one.
 Tensor emit_attention(const OpContext& op, int64_t key_window);
 /// Each is in the capacities of the operand that it belongs to.

@@ -226,6 +226,12 @@ class Padder {
       case Prim::Recurrence:
       case Prim::RecurrenceGradient:
         return products(padded_dims, padded_dims.back());
+      case Prim::Suppress:
+        return volume(padded_dims) * volume(padded_dims);
+      case Prim::PoolRegions:
+      case Prim::PoolRegionsGradient:
+        return volume(operand(instruction, kTapRows)) *
+               volume(filter(operand(instruction, kTapColumns))) * volume(padded_dims.back());
       case Prim::Reduce:
       case Prim::NonZero:
       case Prim::ArgSort:
