@@ -45,13 +45,6 @@ CALLS = [
         {"torch.jit._builtins:_register_builtin": Parameters("fn", "op")},
     ),
     *_calls(
-        "torch_bellows/_patches/accelerators.py",
-        {
-            "torch._utils:_get_available_device_type": Parameters(),
-            "torch.distributed.checkpoint.filesystem:_SerialCpuLoader": Exists(),
-        },
-    ),
-    *_calls(
         "torch_bellows/_patches/higher_order.py",
         {"torch._C:_dispatch_key_parse": Native(), "torch._ops:_higher_order_ops": Exists()},
     ),

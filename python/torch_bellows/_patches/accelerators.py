@@ -1,6 +1,5 @@
-"""Parts of PyTorch that take any accelerator for a GPU, and would fail even on CPU tensors."""
+"""Parts of PyTorch that take any accelerator for a GPU, or know of only one."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +16,14 @@ def without_device(stock: Callable[[], str | None]) -> Callable[[], str | None]:
     return device_type
 
 
-def load_serially(stock: Any) -> Callable[..., Any]:
-    serial = importlib.import_module(stock.__module__)._SerialCpuLoader
+def download_first(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """The loader downloads only from the first kind of device that it finds, and CUDA is first."""
 
-    def make_loader(resolve_fun: Any, *args: Any, **kwargs: Any) -> Any:
-        is_ours = torch._utils._get_available_device_type() == device_name()
-        return serial(resolve_fun) if is_ours else stock(resolve_fun, *args, **kwargs)
+    def make_loader(resolve_fun: Callable[[Any], torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+        def resolve(item: Any) -> torch.Tensor:
+            tensor = resolve_fun(item)
+            return tensor.cpu() if tensor.device.type == device_name() else tensor
+
+        return stock(resolve, *args, **kwargs)
 
     return make_loader

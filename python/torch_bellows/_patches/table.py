@@ -233,9 +233,9 @@ PATCHES = (
         when_imported=True,
         expects=IsA(type),
         callers=("torch.distributed.checkpoint.filesystem:_write_files_from_queue",),
-        replace=accelerators.load_serially,
-        why="Needs an accelerator's streams, even to save CPU tensors.",
-        off_device="Tensors are loaded one by one, as they are without Bellows.",
+        replace=accelerators.download_first,
+        why="On a machine with a GPU too, it would not bring the device's tensors to the host.",
+        off_device=PASSES_THROUGH,
     ),
     # Storages
     Patch(

@@ -13,6 +13,7 @@
 #include "bellows/support/fork.h"
 #include "bellows/support/memory/arena.h"
 #include "bellows/support/memory/memory_limit.h"
+#include "bellows/support/memory/statistics.h"
 
 namespace bellows {
 namespace {
@@ -113,13 +114,13 @@ class Heap {
 
   void count(int64_t bytes) {
     allocated_ += bytes;
-    peak_ = std::max(peak_, allocated_ + on_device_);
     highest_ = std::max(highest_, allocated_);
+    tally(bytes);
   }
 
   void count_on_device(int64_t bytes) {
     on_device_ += bytes;
-    count(0);
+    tally(bytes);
   }
 
   void release_all() {
@@ -146,14 +147,39 @@ class Heap {
   }
 
   MemoryUse use() const {
-    return {allocated_ + on_device_, peak_, std::max(allocated_, resident()) + on_device_,
+    return {statistics_.allocated_bytes.current, statistics_.allocated_bytes.peak, reserved(),
             std::max<int64_t>(small_.mapped() + large_.mapped() - allocated_, 0)};
   }
-  void reset_peak() { peak_ = allocated_ + on_device_; }
+
+  MemoryStatistics statistics() {
+    tally(0);
+    return statistics_;
+  }
+
+  void reset_peak() {
+    for (Tally* each : tallies()) each->peak = each->current;
+  }
+
+  void reset_accumulated() {
+    for (Tally* each : tallies()) each->added = each->removed = 0;
+  }
 
  private:
   Arena& arena_for(int64_t bytes) { return bytes < kLargeBlock ? small_ : large_; }
   int64_t resident() const { return small_.resident() + large_.resident(); }
+  int64_t reserved() const { return std::max(allocated_, resident()) + on_device_; }
+
+  // Pages that have gone back to the system since the last call are noticed here too.
+  void tally(int64_t bytes) {
+    if (bytes != 0) statistics_.blocks.change(bytes > 0 ? 1 : -1);
+    statistics_.allocated_bytes.change(bytes);
+    statistics_.reserved_bytes.change(reserved() - statistics_.reserved_bytes.current);
+  }
+
+  std::array<Tally*, 3> tallies() {
+    tally(0);
+    return {&statistics_.blocks, &statistics_.allocated_bytes, &statistics_.reserved_bytes};
+  }
 
   void release(int64_t bytes) {
     if (bytes <= 0) return;
@@ -168,8 +194,8 @@ class Heap {
   Arena large_{1024 * kMiB};
   int64_t allocated_ = 0;
   int64_t on_device_ = 0;
-  int64_t peak_ = 0;
-  int64_t highest_ = 0;  // As `peak_`, but resetting a statistic must not cost page faults.
+  MemoryStatistics statistics_;
+  int64_t highest_ = 0;  // As the peak, but resetting a statistic must not cost page faults.
   time_t next_sweep_ = 0;
 };
 
@@ -215,6 +241,10 @@ void count_device_memory(int64_t bytes) { LockedHeap()->count_on_device(bytes); 
 MemoryUse memory_use() { return LockedHeap()->use(); }
 
 void reset_peak_memory() { LockedHeap()->reset_peak(); }
+
+MemoryStatistics memory_statistics() { return LockedHeap()->statistics(); }
+
+void reset_accumulated_memory() { LockedHeap()->reset_accumulated(); }
 
 void release_unused_memory() { LockedHeap()->release_all(); }
 

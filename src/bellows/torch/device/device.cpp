@@ -4,13 +4,16 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <llvm/Support/SaveAndRestore.h>
 
+#include <atomic>
 #include <chrono>
+#include <utility>
 
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/device/generator.h"
 #include "bellows/torch/device/pinned_memory.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/boxed.h"
 #include "bellows/torch/tensor/storage.h"
 
 namespace bellows {
@@ -24,8 +27,22 @@ void synchronize() {
 }
 
 thread_local bool is_hidden = false;
+thread_local c10::StreamId current_stream = 0;
 
-// One device with one stream. An event is the time at which it was recorded.
+c10::Stream stream_of(c10::StreamId id) {
+  return c10::Stream(c10::Stream::UNSAFE, the_device(), id);
+}
+
+// A buffer lives for as long as any work needs it, so there is nothing to note.
+void record_stream(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  const c10::Device device = stack->back().toStream().device();
+  TORCH_CHECK(device.type() == kDeviceType, "expected a stream of ", the_device(), ", not of ",
+              device);
+  torch::jit::drop(*stack, 2);
+}
+
+// One device. Its streams are only names, since the graph orders all work by what it reads. An
+// event is the time at which it was recorded, and one that is made for timing first runs the work.
 class Streams final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
  public:
   using Clock = std::chrono::steady_clock;
@@ -40,17 +57,28 @@ class Streams final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
     TORCH_CHECK(device.index() <= 0, "there is no device ", device, ", only ", the_device());
   }
   c10::Stream getStream(c10::Device /*device*/) const noexcept override {
-    return c10::Stream(c10::Stream::DEFAULT, the_device());
+    return stream_of(current_stream);
   }
-  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+  c10::Stream getDefaultStream(c10::Device /*device*/) const override { return stream_of(0); }
   c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
-    return getStream(device);
+    setDevice(device);
+    static std::atomic<c10::StreamId> last{0};
+    return stream_of(++last);
   }
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*urgent*/) const override {
-    return getStream(device);
+    return getNewStream(device, 0);
   }
-  c10::Stream exchangeStream(c10::Stream /*stream*/) const noexcept override {
-    return getStream(the_device());
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    return stream_of(std::exchange(current_stream, stream.id()));
+  }
+  c10::DeviceCapability getDeviceCapability(c10::Device /*device*/) const override {
+    c10::DeviceCapability capability;
+    for (int type = 0; type < c10::NumScalarTypes; ++type) {
+      if (c10::isQIntType(static_cast<c10::ScalarType>(type))) {
+        capability.capability_data.capability_bits &= ~(uint64_t{1} << type);
+      }
+    }
+    return capability;
   }
   void synchronizeDevice(const c10::DeviceIndex /*index*/) const override { synchronize(); }
   void synchronizeStream(const c10::Stream& /*stream*/) const override { synchronize(); }
@@ -114,6 +142,8 @@ void register_device() {
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, device_allocator());
   at::setHostAllocator(kDeviceType, pinned_allocator());
+  register_kernel({"aten::record_stream", ""}, c10::DispatchKey::PrivateUse1,
+                  c10::KernelFunction::makeFromBoxedFunction<record_stream>());
 }
 
 }  // namespace bellows

@@ -7,6 +7,7 @@
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
+#include "bellows/runtime/hardware.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/composites/composites.h"
 #include "bellows/torch/device/device.h"
@@ -132,6 +133,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("reset_counters", [] { with_graph([] { runtime().events.reset_counts(); }); });
   module.def("set_strict", set_strict);
   module.def("default_generator", default_generator);
+  module.def("hardware_name",
+             wrap_pybind_function_no_gil([] { return with_graph(current_hardware).name; }));
   module.def("graph_text", wrap_pybind_function(graph_text));
   module.def("stablehlo", wrap_pybind_function(stablehlo));
   module.def("bounded_shape", wrap_pybind_function([](const at::Tensor& tensor) {

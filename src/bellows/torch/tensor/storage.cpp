@@ -10,8 +10,10 @@
 #include "bellows/runtime/buffer.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
+#include "bellows/runtime/hardware.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/runtime/runtime.h"
+#include "bellows/support/memory/statistics.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/sym_nodes.h"
 
@@ -54,6 +56,13 @@ c10::DataPtr new_pointer(int64_t bytes) {
           the_device()};
 }
 
+c10::CachingAllocator::Stat to_stat(const Tally& tally) {
+  return {.current = tally.current,
+          .peak = tally.peak,
+          .allocated = tally.added,
+          .freed = tally.removed};
+}
+
 class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
@@ -66,17 +75,23 @@ class Allocator final : public c10::DeviceAllocator {
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override { release_unused_memory(); }
   void recordStream(const c10::DataPtr& /*pointer*/, c10::Stream /*stream*/) override {}
-  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override { reset_accumulated_memory(); }
   void resetPeakStats(c10::DeviceIndex /*device*/) override { reset_peak_memory(); }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
-    const MemoryUse use = memory_use();
+    const MemoryStatistics own = memory_statistics();
     c10::CachingDeviceAllocator::DeviceStats stats;
-    stats.allocated_bytes[0].current = use.allocated;
-    stats.allocated_bytes[0].peak = use.peak_allocated;
-    stats.reserved_bytes[0].current = use.reserved;
-    stats.reserved_bytes[0].peak = std::max(use.reserved, use.peak_allocated);
+    // Element 0 is the total over CUDA's pools. No block waits for a stream, and none is rounded.
+    stats.allocation[0] = stats.active[0] = to_stat(own.blocks);
+    stats.allocated_bytes[0] = stats.active_bytes[0] = stats.requested_bytes[0] =
+        to_stat(own.allocated_bytes);
+    stats.reserved_bytes[0] = to_stat(own.reserved_bytes);
     return stats;
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex /*device*/) override {
+    const Hardware hardware = with_graph(current_hardware);
+    return {hardware.free_bytes, hardware.total_bytes};
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -96,16 +97,29 @@ void Client::check_process() const {
 }
 
 std::string Client::describe_device() const {
-  constexpr const char* kAction = "describe its device";
   auto version = BELLOWS_PJRT_ARGS(PJRT_Client_PlatformVersion, .client = client_.get());
-  plugin_.check(plugin_->PJRT_Client_PlatformVersion(&version), kAction);
+  plugin_.check(plugin_->PJRT_Client_PlatformVersion(&version), "give its version");
+  return text(std::string_view(version.platform_version, version.platform_version_size), ' ',
+              device_kind());
+}
+
+std::string Client::device_kind() const {
+  constexpr const char* kAction = "describe its device";
   auto description = BELLOWS_PJRT_ARGS(PJRT_Device_GetDescription, .device = device_);
   plugin_.check(plugin_->PJRT_Device_GetDescription(&description), kAction);
   auto kind = BELLOWS_PJRT_ARGS(PJRT_DeviceDescription_Kind,
                                 .device_description = description.device_description);
   plugin_.check(plugin_->PJRT_DeviceDescription_Kind(&kind), kAction);
-  return text(std::string_view(version.platform_version, version.platform_version_size), ' ',
-              std::string_view(kind.device_kind, kind.device_kind_size));
+  return {kind.device_kind, kind.device_kind_size};
+}
+
+std::optional<Hardware> Client::hardware() const {
+  auto stats = BELLOWS_PJRT_ARGS(PJRT_Device_MemoryStats, .device = device_);
+  if (!plugin_.succeeded(plugin_->PJRT_Device_MemoryStats(&stats)) || !stats.bytes_limit_is_set) {
+    return std::nullopt;
+  }
+  return Hardware{device_kind(), stats.bytes_limit,
+                  std::max<int64_t>(stats.bytes_limit - stats.bytes_in_use, 0)};
 }
 
 BufferHandle Client::own(PJRT_Buffer* buffer) const {

@@ -9,6 +9,7 @@
 #include "bellows/backends/pjrt/device/plugin.h"
 #include "bellows/backends/pjrt/padding/lengths.h"
 #include "bellows/ir/dtype.h"
+#include "bellows/runtime/hardware.h"
 #include "bellows/support/disk_cache.h"
 
 namespace bellows::pjrt {
@@ -34,6 +35,9 @@ class Client {
   /// The bytes that a run needs for its temporaries and for the results that replace no argument.
   /// Nothing if the plugin does not say.
   std::optional<int64_t> working_bytes(const ExecutableHandle& executable) const;
+
+  /// Nothing if the plugin knows no limit to the device's memory, as for the CPU.
+  std::optional<Hardware> hardware() const;
 
   /// Copies dense row-major elements, which may be freed on return.
   BufferHandle upload(const void* elements, DType dtype, ArrayRef<int64_t> shape);
@@ -66,6 +70,7 @@ class Client {
   void check_process() const;
   void limit_running(size_t count);
   std::string describe_device() const;
+  std::string device_kind() const;
   ExecutableHandle compile(const std::string& stablehlo);
   ExecutableHandle read_executable(const std::string& key);
   void write_executable(const std::string& key, const ExecutableHandle& executable);

@@ -151,7 +151,7 @@ class PjrtExecutable final : public Executable {
   std::list<Plan> plans_;
 };
 
-class PjrtBackend final : public Backend {
+class PjrtBackend final : public Backend, public HardwareSource {
  public:
   PjrtBackend(Options options, const std::string& plugin_path)
       : options_(std::move(options)), plugin_path_(std::filesystem::absolute(plugin_path)) {
@@ -161,16 +161,22 @@ class PjrtBackend final : public Backend {
   PassTarget pass_target() const override { return {.sorts_whole_operands = true}; }
 
   std::unique_ptr<Executable> prepare(Program program) override {
-    // Opened this late, so that a process that only imports Bellows claims no device, and may fork.
-    if (!client_) client_ = std::make_shared<Client>(plugin_path_, options_.cache_dir);
-    return std::make_unique<PjrtExecutable>(client_, std::move(program), options_.check);
+    return std::make_unique<PjrtExecutable>(open_client(), std::move(program), options_.check);
   }
 
   void wait() override {
     if (client_) client_->wait();
   }
 
+  std::optional<Hardware> hardware() override { return open_client()->hardware(); }
+
  private:
+  // Opened this late, so that a process that only imports Bellows claims no device, and may fork.
+  const std::shared_ptr<Client>& open_client() {
+    if (!client_) client_ = std::make_shared<Client>(plugin_path_, options_.cache_dir);
+    return client_;
+  }
+
   Options options_;
   std::string plugin_path_;
   std::shared_ptr<Client> client_;

@@ -1,0 +1,1 @@
+"""The parts of `torch.bellows`. Names and parameters are those of `torch.cuda`."""
