@@ -5,11 +5,18 @@ It prints the name of each check that holds. At the end, rank 1 dies.
 
 import os
 import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as distributed_checkpoint
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_bellows
@@ -111,6 +118,49 @@ def case_data_parallel(rank, device):
 
 def case_data_parallel_with_options(rank, device):
     return train(rank, device, gradient_as_bucket_view=True, find_unused_parameters=True)
+
+
+def case_fully_sharded_model_trains_saves_and_resumes(rank, device):
+    def start():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(6, 15), nn.GELU(), nn.Linear(15, 3)).to(device)
+        for module in (model[0], model):
+            fully_shard(module, mesh=mesh)
+        return model, torch.optim.SGD(model.parameters(), 0.1)
+
+    def step(model, optimizer, seed):
+        optimizer.zero_grad()
+        loss = model(seeded_randn(2 * seed + rank, 5, 6).to(device)).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    mesh = init_device_mesh(device, (2,))
+    job, resumed, folder = start(), start(), Path(sys.argv[2]).with_name(f"sharded on {device}")
+    losses = [step(*job, seed) for seed in range(2)]
+    distributed_checkpoint.save(job[0].state_dict(), checkpoint_id=folder)
+    distributed_checkpoint.load(resumed[0].state_dict(), checkpoint_id=folder)
+    losses.append(step(*resumed, 2))
+    assert_same(losses[-1], step(*job, 2))
+    return losses, [weight.full_tensor() for weight in resumed[0].parameters()]
+
+
+def case_accelerate_joins_the_processes(rank, device):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    with mock.patch.dict(os.environ, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2"):
+        accelerator = Accelerator(cpu=device == "cpu")
+    assert (accelerator.device.type, accelerator.num_processes) == (device, 2)
+    torch.manual_seed(rank)
+    model, batches = nn.Linear(6, 3), torch.utils.data.DataLoader(seeded_randn(0, 14, 6), 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    model, optimizer, batches = accelerator.prepare(model, optimizer, batches)
+    outputs = []
+    for batch in batches:
+        output = model(batch)
+        accelerator.backward(output.square().mean())
+        optimizer.step()
+        outputs.append(accelerator.gather_for_metrics(output.detach()))
+    return outputs, list(model.parameters())
 
 
 def check_no_copy(rank):

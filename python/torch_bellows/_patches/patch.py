@@ -69,8 +69,10 @@ def apply(patches: Iterable[Patch]) -> None:
 
 def find(root: Any, attribute: str) -> Any:
     """Follows a dotted path, which may be empty. Returns MISSING where it breaks off."""
-    names = filter(None, attribute.split("."))
-    return functools.reduce(lambda owner, name: getattr(owner, name, MISSING), names, root)
+    for name in filter(None, attribute.split(".")):
+        if (root := getattr(root, name, MISSING)) is MISSING:
+            break
+    return root
 
 
 def _apply_to(module: ModuleType, patch: Patch) -> None:

@@ -7,6 +7,7 @@ import torch
 
 from torch_bellows._numbers import Condition, Count, Ratio
 from torch_bellows._patches import (
+    accelerate,
     accelerators,
     backward,
     checkpoints,
@@ -442,6 +443,15 @@ PATCHES = (
         replace=safetensors.accept_device,
         why="Refuses the device's name, so `load_file` and PEFT's `from_pretrained` would raise.",
         off_device="Passes through, also in the modules that have imported the name already.",
+    ),
+    Patch(
+        target="accelerate.state:PartialState._prepare_backend",
+        when_imported=True,
+        expects=Parameters("self", "cpu", "sagemaker_dp", "backend"),
+        callers=("accelerate.state:PartialState.__init__",),
+        replace=accelerate.join_processes,
+        why="Under `torchrun`, each process would train a model of its own.",
+        off_device=PASSES_THROUGH,
     ),
     Patch(
         target="transformers.training_args:TrainingArguments.device",
