@@ -11,6 +11,7 @@ from torch_bellows._patches import (
     accelerators,
     backward,
     checkpoints,
+    encoders,
     gloo,
     higher_order,
     hub_kernels,
@@ -361,6 +362,22 @@ PATCHES = (
         callers=("torch._tensor_str:_str_intern",),
         replace=printing.from_host,
         why="Printing would run a dozen operators on the device.",
+        off_device=PASSES_THROUGH,
+    ),
+    # Transformer modules
+    Patch(
+        target="torch.nn:TransformerEncoder.forward",
+        expects=Parameters("self", "src", "mask", "src_key_padding_mask", "is_causal"),
+        replace=encoders.stay_padded,
+        why="In eval mode it would read the padding mask on the host, to make a nested tensor.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.nn.modules.transformer:_detect_is_causal_mask",
+        expects=Parameters("mask", "is_causal", "size"),
+        callers=("torch.nn:TransformerEncoder.forward", "torch.nn:TransformerDecoder.forward"),
+        replace=encoders.apply_mask_unread,
+        why="Validation would read each attention mask on the host, to see if it is causal.",
         off_device=PASSES_THROUGH,
     ),
     # Jagged tensors

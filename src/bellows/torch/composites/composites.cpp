@@ -37,6 +37,8 @@ void register_composites() {
     register_sequence_composites(library);
     library.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_take_data));
   }
+  register_encoder_composites();
+  register_nested_composites();
 }
 
 }  // namespace bellows

@@ -25,5 +25,8 @@ void register_product_composites(torch::Library& library);
 void register_loss_composites(torch::Library& library);
 /// Only for the device's autograd key.
 void register_gradient_composites(torch::Library& library);
+/// These two stay below autograd.
+void register_encoder_composites();
+void register_nested_composites();
 
 }  // namespace bellows

@@ -8,6 +8,7 @@
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/runtime/runtime.h"
+#include "bellows/torch/host/nested.h"
 #include "bellows/torch/host/sparse.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/storage.h"
@@ -98,6 +99,7 @@ void HostTensors::compute(std::string_view cause) {
 }
 
 at::Tensor HostTensors::on_host(const at::Tensor& tensor) const {
+  if (is_strided_nested(tensor)) return nested_over(on_host(elements_of(tensor)), tensor);
   if (is_sparse(tensor)) {
     SparseParts parts = parts_of(tensor);
     for (at::Tensor& part : parts) part = on_host(part);
@@ -127,6 +129,8 @@ const HostTensors::Pair* HostTensors::find_host(const at::Tensor& host) const {
 }
 
 void HostTensors::write_back(const at::Tensor& tensor, const at::Tensor& host) {
+  // It cannot be resized, so the kernel has written the very memory of its storage.
+  if (is_strided_nested(tensor)) return;
   if (is_sparse(tensor)) {
     // The kernel may have resized the parts, or put others in their place.
     SparseParts parts = parts_of(tensor);
@@ -163,6 +167,7 @@ void HostTensors::write_back(const at::Tensor& tensor, const at::Tensor& host) {
 }
 
 at::Tensor HostTensors::on_device(at::Tensor host) {
+  if (is_strided_nested(host)) return nested_over(on_device(elements_of(host)), host);
   if (is_sparse(host)) {
     SparseParts parts = parts_of(host);
     for (at::Tensor& part : parts) part = on_device(part);

@@ -18,17 +18,11 @@ void refuse(const c10::OperatorHandle& op, Stack* /*stack*/) {
 }
 
 // All tensors after the first describe a view of it.
-template <DispatchKey Stock>
 void with_geometry_on_host(const c10::OperatorHandle& op, Stack* stack) {
   for (c10::IValue& argument : arguments_of(op, *stack).drop_front()) {
     argument = argument.toTensor().cpu();
   }
-  op.callBoxedForDispatchKey(Stock, *stack);
-}
-
-// Autograd asks a strided nested tensor for its sizes in places where an error ends the process.
-void nested_sizes(const c10::OperatorHandle& op, Stack* stack) {
-  op.callBoxedForDispatchKey(DispatchKey::NestedTensorCPU, *stack);
+  op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
 }
 
 // None of those that fall back has a gradient.
@@ -41,9 +35,7 @@ BoxedFunction stand_in_for_composite(std::string_view name) {
       name == "aten::_rowwise_prune") {
     return run_fallback;
   }
-  if (name == "aten::_reshape_from_tensor") {
-    return with_geometry_on_host<DispatchKey::CompositeImplicitAutograd>;
-  }
+  if (name == "aten::_reshape_from_tensor") return with_geometry_on_host;
   return nullptr;
 }
 
@@ -73,10 +65,6 @@ void register_stand_ins() {
     register_stand_in(op.operator_name(), DispatchKey::AutogradPrivateUse1, stand_in);
     register_stand_in(op.operator_name(), DispatchKey::PrivateUse1, stand_in);
   });
-  register_stand_in({"aten::_nested_view_from_buffer", ""}, DispatchKey::PrivateUse1,
-                    with_geometry_on_host<DispatchKey::CPU>);
-  register_stand_in({"aten::_nested_tensor_size", ""}, DispatchKey::NestedTensorPrivateUse1,
-                    nested_sizes);
 }
 
 }  // namespace bellows

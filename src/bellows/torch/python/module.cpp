@@ -19,6 +19,7 @@
 #include "bellows/torch/dispatch/count_hook.h"
 #include "bellows/torch/dispatch/registry.h"
 #include "bellows/torch/distributed/collectives.h"
+#include "bellows/torch/host/nested.h"
 #include "bellows/torch/host/sparse.h"
 #include "bellows/torch/host/stand_ins.h"
 #include "bellows/torch/python/backward.h"
@@ -54,6 +55,7 @@ void initialize(std::vector<std::string> library_folders, const std::string& pjr
   // Composites come first, since an operator that has one needs no other kernel.
   register_composites();
   register_stand_ins();
+  register_nested_operators();
   register_operators();
   register_collectives();
   register_sparse_operators();
