@@ -82,6 +82,8 @@ def test_every_private_name_that_is_used_has_a_row():
     # `_make` is a named tuple's, and public.
     known = {"_C", "_build_info", "_make", *JAGGED_ATTRIBUTES, *(file.stem for file in files)}
     known |= {file.parent.name for file in files}
+    # Only a module's instances have these. tests/ops/test_encoders.py fails if they go.
+    known |= {"_forward_hooks", "_forward_pre_hooks"}
     known |= {
         part for row in (*PATCHES, *CALLS) for part in row.target.replace(":", ".").split(".")
     }

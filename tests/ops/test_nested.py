@@ -57,11 +57,11 @@ OTHERS = {
     "functions": lambda x, _: (x.tanh(), x.sin(), x.cos(), x.sgn(), x.abs().sqrt()),
     "tests": lambda x, _: (x > 0, x >= 0, x == 0, x.isnan(), x.isinf(), (x > 0).logical_not()),
     "all": lambda x, _: (x > -1).all(-1, keepdim=True),
-    "masks": lambda x, _: (x.masked_fill(x > 0, 2), torch.where(x > 0, x.new_zeros(()), x)),
+    "masks": lambda x, w: (x.masked_fill(x > 0, 2), torch.where(x > 0, w[0, 0], x)),
     "splits": lambda x, _: (x.chunk(2, -1), x.split_with_sizes([1, 3], -1), x.narrow(0, 1, 2)),
     "cat": lambda x, _: (torch.cat([x, x]), torch.cat([x, x], 2)),
     "likes": lambda x, _: (torch.ones_like(x), torch.zeros_like(x), x.detach()),
-    "dense factor": lambda x, w: heads(x).contiguous() @ w[:, :2].reshape(2, 2, 2),
+    "dense factor": lambda x, w: x.reshape(3, -1, 2, 2) @ w[:2],
     "writes": written,
 }
 
@@ -108,6 +108,24 @@ def test_moving_both_ways(device, parts):
     for x in (host.to(device), nested_tensor(parts, device=device)):
         assert x.is_nested and x.device == device and x.cpu().is_cpu
         assert_identical(unbound([x, x.cpu()]), unbound([host, host]))
+
+
+def test_moving_keeps_the_strides_of_a_view(device):
+    host = nested_tensor(PARTS).chunk(2, -1)[1].transpose(1, 2)
+    moved = host.to(device)
+    assert moved.device == device and not moved.is_contiguous()
+    assert_identical(unbound([moved, moved.cpu()]), unbound([host, host]))
+
+
+def test_a_nested_parameter_trains(device):
+    def trained(device):
+        x = torch.nn.Parameter(nested_tensor(PARTS, device=device))
+        x.to_padded_tensor(0.0).square().sum().backward()
+        torch.optim.SGD([x], 0.1).step()
+        return x.unbind()
+
+    assert_same(trained(device), trained("cpu"))
+    assert torch_bellows.counters()["fallbacks"] == 0
 
 
 def test_parts_that_masks_select(device):

@@ -1,8 +1,8 @@
-"""Keeps `nn.TransformerEncoder` and `nn.TransformerDecoder` from reading their masks on the host.
+"""Lets PyTorch's transformer modules give the CPU's results in eval mode, with no mask read.
 
-In eval mode an encoder asks whether all padding is at the ends. If so, it runs its layers on a nested
-tensor and pads the result with zeros. On the device, the layers run on the padded batch, and that
-question and those zeros are part of the graph.
+An encoder asks whether all padding is at the ends. If so, it runs its layers on a nested tensor and
+pads the result with zeros. On the device, the layers run on the padded batch, and that question and
+those zeros are part of the graph.
 """
 
 import functools
@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 
 
 def _scriptable(replacement: Any, stock: Any) -> Function:
-    """TorchScript compiles the source of `stock`, but looks its names up in the replacement's module.
+    """TorchScript compiles the source of `stock`, but finds its names in the replacement's module.
 
     So the replacement moves to that of `stock`. It may use only its closure, and `torch`.
     """
@@ -80,8 +80,7 @@ def _encode(
     if not _would_read_padding(encoder, source, padding):
         return stock(encoder, source, mask, padding, is_causal)
     layers = types.SimpleNamespace(layers=encoder.layers, norm=None, use_nested_tensor=False)
-    never_nests = mask is not None or torch.is_autocast_enabled()
-    if never_nests or _needs_general_code(source, *_weights(encoder.layers[0])):
+    if mask is not None or _needs_general_code(source, *_weights(encoder.layers[0])):
         output = stock(layers, source, mask, padding, is_causal)
     elif all(map(_is_stock, encoder.layers)):
         padding = padding.bool()
@@ -105,6 +104,31 @@ def stay_padded(stock: Function) -> Function:
     def forward(self: Any, src: Any, mask: Any, src_key_padding_mask: Any, is_causal: Any) -> Any:
         run = stock if torch.compiler.is_compiling() else encode
         return run(self, src, mask, src_key_padding_mask, is_causal)
+
+    return _scriptable(forward, stock)
+
+
+class _TorchWithoutAutocast:
+    """`torch`, as it answers code that runs under the CPU's autocast."""
+
+    def is_autocast_enabled(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+
+def keep_fast_path(stock: Any) -> Function:
+    """Only an accelerator's autocast turns the fast path off, and the other gives wider results."""
+    names = {**stock.__globals__, "torch": _TorchWithoutAutocast()}
+    as_on_cpu, is_ours = types.FunctionType(stock.__code__, names), _is_ours
+
+    def forward(
+        self: Any, src: Any, src_mask: Any, src_key_padding_mask: Any, is_causal: Any
+    ) -> Any:
+        is_stock = self.training or torch.compiler.is_compiling() or not is_ours(src)
+        run = stock if is_stock or src.is_nested else as_on_cpu
+        return run(self, src, src_mask, src_key_padding_mask, is_causal)
 
     return _scriptable(forward, stock)
 

@@ -373,6 +373,13 @@ PATCHES = (
         off_device=PASSES_THROUGH,
     ),
     Patch(
+        target="torch.nn:TransformerEncoderLayer.forward",
+        expects=Parameters("self", "src", "src_mask", "src_key_padding_mask", "is_causal"),
+        replace=encoders.keep_fast_path,
+        why="Under autocast it would leave the fast path, and give another dtype than on the CPU.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
         target="torch.nn.modules.transformer:_detect_is_causal_mask",
         expects=Parameters("mask", "is_causal", "size"),
         callers=("torch.nn:TransformerEncoder.forward", "torch.nn:TransformerDecoder.forward"),

@@ -26,11 +26,11 @@ bool is_generic(const c10::OperatorHandle& op) {
   constexpr std::string_view kNames[] = {
       // Geometry and views
       "_nested_select_backward", "_nested_tensor_size", "_nested_tensor_storage_offsets",
-      "_nested_tensor_strides", "alias", "chunk", "detach", "is_same_size", "narrow", "select",
-      "split_with_sizes", "squeeze", "transpose", "unbind", "unsqueeze", "values", "view",
+      "_nested_tensor_strides", "alias", "chunk", "detach", "is_pinned", "is_same_size", "narrow",
+      "select", "split_with_sizes", "squeeze", "transpose", "unbind", "unsqueeze", "values", "view",
       // Copies and fills
-      "_nested_from_padded_and_nested_example", "_to_copy", "cat", "clone", "copy", "empty_like",
-      "fill", "normal", "ones_like", "to_padded_tensor", "zero",
+      "_nested_from_padded_and_nested_example", "cat", "clone", "copy", "empty_like", "fill",
+      "normal", "ones_like", "to_padded_tensor", "zero",
       // Elementwise
       "abs", "add", "cos", "div", "eq", "ge", "gelu", "gelu_backward", "gt", "isinf", "isnan",
       "isneginf", "isposinf", "logical_not", "masked_fill", "mul", "neg", "relu", "sgn", "silu",
@@ -73,6 +73,29 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   if (!resolve_placeholders(op, stack)) run_fallback(op, stack);
 }
 
+// The stock kernel refuses a tensor that is not contiguous, which could then never be moved.
+void to_copy(const c10::OperatorHandle& op, Stack* stack) {
+  const auto arguments = arguments_of(op, *stack);
+  const at::Tensor self = arguments[0].toTensor();
+  const bool moves =
+      arguments[3].isDevice() && arguments[3].toDevice().type() != self.device().type();
+  const bool keeps_strides =
+      arguments[6].isNone() || arguments[6].toMemoryFormat() == c10::MemoryFormat::Preserve;
+  if (!moves || !keeps_strides || self.is_contiguous()) {
+    return run_generic<DispatchKey::NestedTensorCPU>(op, stack);
+  }
+  arguments[0] = elements_of(self);
+  op.callBoxed(stack);
+  stack->back() = nested_over(stack->back().toTensor(), self);
+}
+
+// Optimizers choose these on an accelerator. The CPU's kernels are loops over plain operators.
+bool is_loop(const c10::OperatorHandle& op) {
+  return op.schema().name().starts_with("aten::_foreach_") &&
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) &&
+         !op.hasKernelForDispatchKey(DispatchKey::CPU);
+}
+
 // All tensors after the first describe the parts. `map_location` puts them on the device too.
 void view_from_buffer(const c10::OperatorHandle& op, Stack* stack) {
   for (c10::IValue& argument : arguments_of(op, *stack).drop_front()) {
@@ -86,7 +109,12 @@ void view_from_buffer(const c10::OperatorHandle& op, Stack* stack) {
 void register_nested_operators() {
   constexpr DispatchKey kKey = DispatchKey::NestedTensorPrivateUse1;
   constexpr DispatchKey kHostKey = DispatchKey::NestedTensorCPU;
+  register_kernel({"aten::_to_copy", ""}, kKey, KernelFunction::makeFromBoxedFunction<to_copy>());
   for_each_operator([&](const c10::OperatorHandle& op) {
+    if (is_loop(op)) {
+      register_kernel(op.operator_name(), kKey,
+                      KernelFunction::makeFromBoxedFunction<run_generic<DispatchKey::CPU>>());
+    }
     if (!op.hasKernelForDispatchKey(kHostKey) || op.hasKernelForDispatchKey(kKey)) return;
     register_kernel(op.operator_name(), kKey,
                     is_generic(op) ? KernelFunction::makeFromBoxedFunction<run_generic<kHostKey>>()
