@@ -10,6 +10,7 @@ import sysconfig
 import torch
 
 from torch_bellows import _naming, _pjrt
+from torch_bellows._report import places
 from torch_bellows._report.printable import printable
 
 # A package that gives the device another interface sets these variables while it imports this one.
@@ -38,7 +39,7 @@ def register() -> None:
     _C.check_options()
     library = plugin()
     _naming.claim(os.environ.get(_DEVICE_NAME, "bellows"))
-    _C.initialize(_library_folders(), library)
+    _C.initialize(_framework_folders(), places.LIBRARY_FOLDERS, library)
     torch._register_device_module(_naming.device_name(), _device_module)
     _naming.add_methods()
     patch.apply(table.PATCHES)
@@ -60,11 +61,13 @@ def _check_build() -> None:
         )
 
 
-def _library_folders() -> list[str]:
+def _framework_folders() -> list[str]:
     """Frames from these folders are passed over in search of the user's line."""
     files = (torch.__file__, __file__, os.environ.get(_INTERFACE_FILE))
     packages = (os.path.dirname(path) + os.sep for path in files if path)
-    return [*packages, os.path.join(sysconfig.get_path("stdlib"), "contextlib.py"), "<frozen "]
+    context_managers = os.path.join(sysconfig.get_path("stdlib"), "contextlib.py")
+    # The last is the code that `torch.fx` generates for a graph.
+    return [*packages, context_managers, "<frozen ", "<eval_with_key>"]
 
 
 def _report_unread_errors(process: int) -> None:

@@ -8,14 +8,29 @@ from typing import Any
 import torch
 
 from torch_bellows import _C
+from torch_bellows._naming import device_name
 
 # Any other argument of an optimizer's step may have a type or attributes that the optimizer needs.
 _PLAIN_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 
 
-def settle_checks(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if torch.compiler.is_compiling():
+def _outside_graphs(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Under Dynamo, the hook breaks the graph of an optimizer of the device, and leaves any other."""
+    untraced, name = torch._disable_dynamo(hook), device_name()
+
+    def run(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not torch.compiler.is_compiling():
+            return hook(optimizer, args, kwargs)
+        firsts = [group["params"][0] for group in optimizer.param_groups if group["params"]]
+        if name in [first.device.type for first in firsts]:
+            return untraced(optimizer, args, kwargs)
         return None
+
+    return run
+
+
+@_outside_graphs
+def settle_checks(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _C.settle_checks()
     if len(args) > 1 and isinstance(args[1], _PLAIN_FUNCTIONS):
         return (args[0], _then_settle(args[1]), *args[2:]), kwargs
@@ -43,6 +58,6 @@ def settle_before_scaler(stock: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+@_outside_graphs
 def end_step(*_: Any) -> None:
-    if not torch.compiler.is_compiling():
-        _C.sync("optimizer.step() ended the step")
+    _C.sync("optimizer.step() ended the step")

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <string_view>
 
 #include "bellows/torch/tensor/storage.h"
@@ -11,19 +12,39 @@
 namespace bellows {
 namespace {
 
-std::string line_outside(const std::vector<std::string>& library_folders) {
+std::string_view utf8(PyObject* string) {
+  const char* characters = PyUnicode_AsUTF8(string);
+  if (!characters) PyErr_Clear();
+  return characters ? characters : "?";
+}
+
+enum class Author : uint8_t { Framework, Library, User };
+
+Author author_of(const PyCodeObject& code, const SourceFolders& folders) {
+  const std::string_view file = utf8(code.co_filename);
+  // A dataclass's constructor is generated, and has no line to show.
+  if (file == "<string>" && utf8(code.co_name) == "__init__") return Author::Framework;
+  const auto begins_file = [&](const std::string& folder) { return file.starts_with(folder); };
+  if (std::ranges::any_of(folders.framework, begins_file)) return Author::Framework;
+  const auto is_in_file = [&](const std::string& part) {
+    return file.find(part) != std::string_view::npos;
+  };
+  return std::ranges::any_of(folders.libraries, is_in_file) ? Author::Library : Author::User;
+}
+
+std::string current_lines(const SourceFolders& folders) {
   if (!Py_IsInitialized()) return "";
   const PyGILState_STATE lock = PyGILState_Ensure();
   std::string location;
   PyFrameObject* frame = PyThreadState_GetFrame(PyThreadState_Get());
-  while (frame && location.empty()) {
+  for (Author author = Author::Framework; frame && author != Author::User;) {
     PyCodeObject* code = PyFrame_GetCode(frame);
-    const char* name = PyUnicode_AsUTF8(code->co_filename);
-    if (!name) PyErr_Clear();
-    const std::string_view file = name ? name : "?";
-    if (std::ranges::none_of(library_folders,
-                             [&](const std::string& folder) { return file.starts_with(folder); })) {
-      location.append(file).append(":").append(std::to_string(PyFrame_GetLineNumber(frame)));
+    author = author_of(*code, folders);
+    if (author == Author::User || (author == Author::Library && location.empty())) {
+      // `_report/places.py` takes this text apart.
+      if (!location.empty()) location.append(", called from ");
+      location.append(utf8(code->co_filename)).append(":");
+      location.append(std::to_string(PyFrame_GetLineNumber(frame)));
     }
     Py_DECREF(code);
     PyFrameObject* caller = PyFrame_GetBack(frame);
@@ -37,10 +58,9 @@ std::string line_outside(const std::vector<std::string>& library_folders) {
 
 class TorchHost final : public Host {
  public:
-  explicit TorchHost(std::vector<std::string> library_folders)
-      : library_folders_(std::move(library_folders)) {}
+  explicit TorchHost(SourceFolders folders) : folders_(std::move(folders)) {}
 
-  std::string users_line() override { return line_outside(library_folders_); }
+  std::string users_line() override { return current_lines(folders_); }
 
   bool is_profiling() const override { return at::hasCallbacks(); }
 
@@ -54,13 +74,13 @@ class TorchHost final : public Host {
   void after_execution() override { publish_storage_sizes(); }
 
  private:
-  std::vector<std::string> library_folders_;
+  SourceFolders folders_;
 };
 
 }  // namespace
 
-std::shared_ptr<Host> make_torch_host(std::vector<std::string> library_folders) {
-  return std::make_shared<TorchHost>(std::move(library_folders));
+std::shared_ptr<Host> make_torch_host(SourceFolders folders) {
+  return std::make_shared<TorchHost>(std::move(folders));
 }
 
 }  // namespace bellows

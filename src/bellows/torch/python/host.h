@@ -8,8 +8,16 @@
 
 namespace bellows {
 
-/// PyTorch and Python, as the runtime sees them. The user's line is the innermost one that lies
-/// outside of `library_folders`.
-std::shared_ptr<Host> make_torch_host(std::vector<std::string> library_folders);
+/// Tells whose code a Python file is. All other files are the user's.
+struct SourceFolders {
+  /// How the paths of PyTorch and Bellows begin. Their lines are never shown.
+  std::vector<std::string> framework;
+  /// What the paths of other installed code contain.
+  std::vector<std::string> libraries;
+};
+
+/// PyTorch and Python, as the runtime sees them. A location is the innermost line outside the
+/// framework. If that is a library's, the innermost line of the user's follows it.
+std::shared_ptr<Host> make_torch_host(SourceFolders folders);
 
 }  // namespace bellows

@@ -44,12 +44,14 @@ const Options& startup_options() {
 
 bool uses_pjrt() { return startup_options().backend == BackendKind::Pjrt; }
 
-void initialize(std::vector<std::string> library_folders, const std::string& pjrt_plugin) {
+void initialize(std::vector<std::string> framework, std::vector<std::string> libraries,
+                const std::string& pjrt_plugin) {
   with_graph([&] {
     const Options& options = startup_options();
     auto backend = uses_pjrt() ? make_pjrt_backend(options, pjrt_plugin)
                                : cpu::make_backend(options, &torch_thread_pool(), &torch_library());
-    new Runtime(options, std::move(backend), make_torch_host(std::move(library_folders)));
+    new Runtime(options, std::move(backend),
+                make_torch_host({std::move(framework), std::move(libraries)}));
   });
   register_device();
   // Composites come first, since an operator that has one needs no other kernel.

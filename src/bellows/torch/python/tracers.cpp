@@ -5,6 +5,7 @@
 
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
+#include "bellows/torch/tensor/thread_state.h"
 
 namespace bellows {
 namespace {
@@ -24,6 +25,7 @@ void make_all_static(py::handle value) {
 
 // A wrapper in Python would be a frame for Dynamo to compile.
 void bind_tracers(py::module_& module) {
+  module.def("is_device_used", is_device_used);
   module.def("with_plain_sizes", [](const py::object& function) {
     return py::cpp_function([function](const py::args& args, const py::kwargs& kwargs) {
       torch::wrap_pybind_function(make_all_static)(args);
