@@ -124,7 +124,7 @@ class Statistics:
             self._metrics["CompileTime"].add(event.seconds)
             self._counts.update(CachedCompile=-1, UncachedCompile=1)
         elif event.kind == "fallbacks":
-            self._counts[event.cause.partition(".")[0]] += 1
+            self._counts[event.cause.partition(": ")[0].partition(".")[0]] += 1
         else:
             self._counts["ForcedSize" if event.kind == "forced_sizes" else "HostRead"] += 1
 

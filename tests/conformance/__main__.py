@@ -12,7 +12,7 @@ import torch
 
 from . import report
 from .entries import all_entries
-from .jobs import DTYPES, MODES, TORCH_VERSION, Job, Record
+from .jobs import COMPLEX_DTYPES, DTYPES, MODES, TORCH_VERSION, Job, Record
 from .workers import run_jobs
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
@@ -29,7 +29,7 @@ def make_parser():
     parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="entries, such as add, 'linalg.*' or nn.Linear")
-    add("--dtypes", nargs="+", choices=DTYPES, default=DTYPES, metavar="DTYPE")
+    add("--dtypes", nargs="+", choices=DTYPES + COMPLEX_DTYPES, default=DTYPES, metavar="DTYPE")
     add("--modes", nargs="+", choices=MODES, default=MODES)
     add("--samples", type=positive, help="at most this many for each entry, evenly spread")
     add("--workers", type=positive, default=len(os.sched_getaffinity(0)))

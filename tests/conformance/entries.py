@@ -37,7 +37,7 @@ class Operator:
     def calls(self, dtype):
         differentiable = (
             self.info.supports_autograd
-            and dtype.is_floating_point
+            and (dtype.is_floating_point or dtype.is_complex)
             and dtype in self.info.supported_backward_dtypes("cpu")
         )
         samples = self.info.sample_inputs("cpu", dtype, requires_grad=differentiable)

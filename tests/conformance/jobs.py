@@ -21,6 +21,8 @@ DTYPES = (
     *("float32", "float64", "bfloat16", "float16"),
     *("int64", "int32", "int16", "int8", "uint8", "bool"),
 )
+# Checked only when they are asked for.
+COMPLEX_DTYPES = ("complex64", "complex128")
 MODES = ("static", "masked", "jagged")
 TORCH_VERSION = torch.__version__.split("+")[0]
 
@@ -132,7 +134,7 @@ def _checks(entry, call, position, mode):
 
 def _fallback_names(report):
     causes = (cause for kind, cause, *_ in report._events if kind == "fallbacks")
-    return {cause.removeprefix("aten::") for cause in causes}
+    return {cause.partition(": ")[0].removeprefix("aten::") for cause in causes}
 
 
 def _check(entry, label, run, record, announce):

@@ -54,7 +54,9 @@ def _gradients(result, leaves, weights):
         return []
     if not weights:
         generator = torch.Generator().manual_seed(SEED)
-        weights += [torch.randn(output.shape, generator=generator) for output in outputs]
+        for output in outputs:
+            dtype = torch.complex64 if output.is_complex() else torch.float32
+            weights.append(torch.randn(output.shape, generator=generator, dtype=dtype))
     given = [_like(weight, output) for weight, output in zip(weights, outputs, strict=True)]
     return torch.autograd.grad(outputs, leaves, given, materialize_grads=True)
 

@@ -121,6 +121,8 @@ class Placed:
         tensor = original.detach()
         if self._widen and tensor.is_floating_point():
             tensor = tensor.double()
+        if self._widen and tensor.is_complex():
+            tensor = tensor.cdouble()
         is_masked = _is_strided(tensor) and tensor.dim() > 0 and len(tensor) == self._length
         if is_masked and self._arrangement.rows == "some":
             tensor = _with_spare_rows(tensor, self._host_mask)

@@ -131,9 +131,9 @@ def _findings(
             lost, count = (overheads[graph], 0) if kind == "executions" else (0, 1)
             add("forced size", "", cause, lost, for_forced_size(source), count)
         elif kind == "fallbacks" or cause.startswith(_FELL_BACK):
-            name = cause.removeprefix(_FELL_BACK)
+            name, _, reason = cause.removeprefix(_FELL_BACK).partition(": ")
             lost, count = (overheads[graph], 0) if kind == "executions" else (seconds, 1)
-            add("fallback", name, f"{name} ran eagerly", lost, for_fallback(name), count)
+            add("fallback", name, f"{name} ran eagerly: {reason}", lost, for_fallback(name), count)
         elif any(word in cause for word in _ENDS_OF_STEPS):
             add("execution", cause, cause, 0, "")
         else:

@@ -3,6 +3,7 @@
 #include "bellows/torch/composites/broadcasting.h"
 #include "bellows/torch/composites/families.h"
 #include "bellows/torch/composites/sequences.h"
+#include "bellows/torch/composites/sparse.h"
 #include "bellows/torch/tensor/boundary.h"
 
 namespace bellows {
@@ -25,6 +26,7 @@ bool can_take_data(const Tensor& self, const Tensor& from) {
 }  // namespace
 
 void register_composites() {
+  register_sparse_composites();
   for (const c10::DispatchKey key :
        {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
     auto& library = *new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);

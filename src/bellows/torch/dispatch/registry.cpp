@@ -9,6 +9,8 @@
 #include "bellows/torch/host/placeholders.h"
 #include "bellows/torch/host/storage_operators.h"
 #include "bellows/torch/host/transfers.h"
+#include "bellows/torch/lowering/complex_lowering.h"
+#include "bellows/torch/lowering/complex_views.h"
 #include "bellows/torch/lowering/lowered_call.h"
 #include "bellows/torch/lowering/view_rules.h"
 #include "bellows/torch/tensor/boundary.h"
@@ -24,9 +26,24 @@ using c10::IValue;
 
 constexpr std::string_view kNamespace = "aten::";
 
-std::map<std::string, Lowering, std::less<>>& lowerings() {
-  static auto* table = new std::map<std::string, Lowering, std::less<>>();
+using Lowerings = std::map<std::string, Lowering, std::less<>>;
+
+Lowerings& lowerings() {
+  static auto* table = new Lowerings();
   return *table;
+}
+
+Lowerings& complex_lowerings() {
+  static auto* table = new Lowerings();
+  return *table;
+}
+
+bool add_lowering(Lowerings& table, Lowering lowering,
+                  std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    ensure(table.emplace(name, lowering).second, name, " is lowered twice");
+  }
+  return true;
 }
 
 // As in "add.Tensor".
@@ -97,11 +114,13 @@ class DeviceKernel final : public c10::OperatorKernel {
     if (resolve_placeholders(op, stack)) return;
     // The tracer has passed over this operator, as it does `convolution`, to record its parts.
     if (is_composite_ && is_jit_tracing()) return run_stock_kernel(op, stack);
-    if (lowered_ && try_lowering(*lowered_, *stack)) {
+    Declined why;
+    if (lowered_ && try_lowering(*lowered_, *stack, why)) {
       recorded_->fetch_add(1, std::memory_order_relaxed);
       return;
     }
     if (view_rule_ && try_symbolic_view(view_rule_, op.schema(), *stack)) return;
+    if (lowered_ && otherwise_ == run_fallback) return run_declined(op, stack, why);
     otherwise_(op, stack);
   }
 
@@ -130,8 +149,8 @@ bool has_same_inputs(const c10::FunctionSchema& derived, const c10::FunctionSche
 }
 
 // An operator's own lowering, or for an in-place or `out=` form, that of the functional operator.
-std::optional<LoweredOperator> find_lowering(const c10::OperatorHandle& op) {
-  const auto& table = lowerings();
+std::optional<LoweredOperator> find_lowering(const c10::OperatorHandle& op,
+                                             const Lowerings& table) {
   if (const auto own = table.find(short_name(op.operator_name())); own != table.end()) {
     return LoweredOperator(own->second, op.schema(),
                            op.hasTag(at::Tag::pointwise) || own->first == "copy_");
@@ -209,7 +228,10 @@ bool needs_no_kernel(const c10::OperatorHandle& op, const std::string& name) {
 
 void register_operator(const c10::OperatorHandle& op) {
   const std::string name = short_name(op.operator_name());
-  const std::optional<LoweredOperator> lowered = find_lowering(op);
+  std::optional<LoweredOperator> lowered = find_lowering(op, lowerings());
+  if (const auto complex = find_lowering(op, complex_lowerings()); complex && lowered) {
+    lowered->complex_lowering = complex->lowering;
+  }
   const bool is_implicit = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
                            !op.hasKernelForDispatchKey(DispatchKey::CPU);
   if (is_implicit || (!lowered && needs_no_kernel(op, name))) return;
@@ -217,6 +239,7 @@ void register_operator(const c10::OperatorHandle& op) {
   const ViewRule view_rule = find_view_rule(name);
   BoxedFunction otherwise = find_storage_operator(name);
   if (!otherwise) otherwise = find_transfer(name);
+  if (!otherwise) otherwise = find_complex_view(name);
   if (!otherwise) {
     otherwise = view_rule || is_view(op) ? run_stock_view
                 : is_lazy_composite(op)  ? run_stock_kernel
@@ -243,10 +266,11 @@ void run_other_library(const c10::OperatorHandle& op, Stack* stack) {
 }  // namespace
 
 bool register_lowering(Lowering lowering, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    ensure(lowerings().emplace(name, lowering).second, name, " is lowered twice");
-  }
-  return true;
+  return add_lowering(lowerings(), lowering, names);
+}
+
+bool register_complex_lowering(Lowering lowering, std::initializer_list<std::string_view> names) {
+  return add_lowering(complex_lowerings(), lowering, names);
 }
 
 void register_operators() {

@@ -8,6 +8,7 @@
 
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/device/generator.h"
+#include "bellows/torch/host/fallback_reason.h"
 #include "bellows/torch/host/host_tensors.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
@@ -87,11 +88,14 @@ void force_numbers(std::vector<IValue>& stack, size_t count) {
   }
 }
 
-void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
+namespace {
+
+void fall_back(const c10::OperatorHandle& op, std::vector<IValue>* stack, const Declined* why) {
   const c10::FunctionSchema& schema = op.schema();
-  const std::string name = c10::toString(op.operator_name());
   const size_t count = schema.arguments().size();
   const size_t first = stack->size() - count;
+  const std::string cause = c10::toString(op.operator_name()) + ": " +
+                            fallback_reason(schema, stack->data() + first, why);
   const auto is_ours = [](const at::Tensor& tensor) {
     return is_on_device(*tensor.unsafeGetTensorImpl());
   };
@@ -104,8 +108,8 @@ void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
     });
   }
   with_graph(
-      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + name); });
-  tensors.compute("an operator fell back: " + name);
+      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + cause); });
+  tensors.compute("an operator fell back: " + cause);
   force_numbers(*stack, count);
 
   // Each tensor of the device, beside the one that stands in for it.
@@ -137,7 +141,7 @@ void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
     op.callBoxed(stack);
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  with_graph([&] { runtime().events.record(EventKind::Fallback, name, elapsed.count()); });
+  with_graph([&] { runtime().events.record(EventKind::Fallback, cause, elapsed.count()); });
 
   for (const auto& [tensor, host] : written) tensors.write_back(tensor, host);
   for (size_t i = 0; first + i < stack->size(); ++i) {
@@ -160,6 +164,16 @@ void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
       });
     }
   }
+}
+
+}  // namespace
+
+void run_fallback(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
+  fall_back(op, stack, nullptr);
+}
+
+void run_declined(const c10::OperatorHandle& op, std::vector<IValue>* stack, const Declined& why) {
+  fall_back(op, stack, &why);
 }
 
 }  // namespace bellows

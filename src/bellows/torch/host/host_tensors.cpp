@@ -11,6 +11,7 @@
 #include "bellows/torch/host/nested.h"
 #include "bellows/torch/host/sparse.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/complex.h"
 #include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/tensor.h"
 
@@ -45,10 +46,12 @@ Memory take_memory(const c10::Storage& storage, bool is_private) {
 
 // A storage's value has the shape of the tensor that fills it, so that reading that takes no view.
 Value value_of(Memory memory, int64_t bytes, const at::Tensor& host) {
-  const auto dtype = to_dtype(host.scalar_type());
+  const auto part = part_type(host.scalar_type());
+  const auto dtype = part ? part : to_dtype(host.scalar_type());
   if (!dtype || bytes % byte_size(*dtype) != 0)
     return input_from(std::move(memory), DType::U8, {bytes});
-  const Geometry geometry = geometry_of(*host.unsafeGetTensorImpl());
+  Geometry geometry = geometry_of(*host.unsafeGetTensorImpl());
+  if (part) geometry = as_pairs(geometry);
   const auto order = dense_order(geometry);
   Shape shape{bytes / byte_size(*dtype)};
   if (order && geometry.numel() == shape[0]) {

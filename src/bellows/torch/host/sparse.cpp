@@ -75,7 +75,7 @@ template <DispatchKey HostKey>
 void register_layout(DispatchKey key) {
   using c10::KernelFunction;
   for_each_operator([&](const c10::OperatorHandle& op) {
-    if (!op.hasKernelForDispatchKey(HostKey)) return;
+    if (!op.hasKernelForDispatchKey(HostKey) || op.hasKernelForDispatchKey(key)) return;
     auto kernel = is_structural(op)
                       ? KernelFunction::makeFromBoxedFunction<run_structural<HostKey>>()
                       : KernelFunction::makeFromBoxedFunction<run_arithmetic>();

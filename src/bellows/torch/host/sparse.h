@@ -2,8 +2,9 @@
 
 #include <ATen/core/Tensor.h>
 
-// A sparse tensor on the device is PyTorch's own, over indices and values on the device. All
-// arithmetic on it goes through the fallback. Call without the graph's lock.
+// A sparse tensor on the device is PyTorch's own, over indices and values on the device. Its
+// arithmetic goes through the fallback, but for what composites/sparse.cpp compiles. Call without
+// the graph's lock.
 
 namespace bellows {
 

@@ -11,6 +11,7 @@
 #include "bellows/torch/host/host_tensors.h"
 #include "bellows/torch/host/plain_kernel.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/complex.h"
 #include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/tensor.h"
 
@@ -35,9 +36,13 @@ void upload(const at::Tensor& self, const at::Tensor& source, DType dtype) {
   with_graph([&] {
     Shape in_memory;
     for (int i = 0; i < dense.rank(); ++i) in_memory.push_back(shape[order.empty() ? i : order[i]]);
+    if (self.is_complex()) in_memory.push_back(2);
     const Value uploaded = input_from(std::move(memory), dtype, in_memory);
     measure_element_ranges(*uploaded.get());
-    cell_of(storage_of(impl_of(self))).write(written(impl_of(self), read_strided(uploaded, dense)));
+    cell_of(storage_of(impl_of(self)))
+        .write(self.is_complex()
+                   ? written_pairs(impl_of(self), read_strided(uploaded, as_pairs(dense)))
+                   : written(impl_of(self), read_strided(uploaded, dense)));
   });
 }
 
@@ -48,8 +53,9 @@ IValue copy(ArrayRef<IValue> arguments) {
   if (self.is_meta() || self.is_same(source)) return self;
   if (!is_on_device(impl_of(self))) return self.copy_(read_on_host(source));
   const bool is_upload = !is_on_device(impl_of(source));
-  const auto dtype = to_dtype(self.scalar_type());
-  const bool is_plain = dtype && !self.is_neg() && !llvm::is_contained(self.strides(), 0) &&
+  const auto dtype =
+      self.is_complex() ? part_type(self.scalar_type()) : to_dtype(self.scalar_type());
+  const bool is_plain = dtype && !self.is_neg() && !self.is_conj() && !llvm::is_contained(self.strides(), 0) &&
                         self.storage().sym_nbytes() % self.element_size() == 0;
   if (is_upload && is_plain) {
     upload(self, source, *dtype);

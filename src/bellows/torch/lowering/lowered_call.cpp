@@ -6,8 +6,10 @@
 
 #include "bellows/runtime/execution/failures.h"
 #include "bellows/runtime/execution/step_boundary.h"
+#include "bellows/torch/lowering/complex_lowering.h"
 #include "bellows/torch/lowering/rules.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/complex.h"
 #include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/tensor.h"
 
@@ -17,6 +19,7 @@ namespace {
 struct Write {
   c10::TensorImpl* tensor;
   Value value;
+  Value imaginary;
 };
 
 // Protected by the graph's lock.
@@ -34,8 +37,13 @@ bool overlaps_itself(const c10::TensorImpl& tensor) {
 // The overlaps that eager refuses. It does not look into tensors with gaps, and neither does this.
 bool clashes(const c10::TensorImpl& written, const c10::TensorImpl& read, bool is_pointwise) {
   if (!read.has_storage() || &storage_of(written) != &storage_of(read)) return false;
-  const Geometry a = geometry_of(written);
-  const Geometry b = geometry_of(read);
+  // A complex tensor may meet its own real view, so then both are measured in reals.
+  const auto in_common_units = [&](const c10::TensorImpl& tensor) {
+    const bool is_wider = tensor.itemsize() > std::min(written.itemsize(), read.itemsize());
+    return is_wider ? as_pairs(geometry_of(tensor)) : geometry_of(tensor);
+  };
+  const Geometry a = in_common_units(written);
+  const Geometry b = in_common_units(read);
   // An empty `out=` tensor is about to grow over what is read.
   if (a.numel() == 0) return !is_pointwise;
   if (!dense_order(a) || !dense_order(b) || (is_pointwise && a == b)) return false;
@@ -50,7 +58,8 @@ void require_writable(const LoweredOperator& op, const c10::IValue* arguments, i
     const c10::IValue& argument = arguments[position];
     for (const auto& read :
          argument.isList() ? argument.toListRef() : c10::ArrayRef<c10::IValue>(argument)) {
-      require(!read.isTensor() || !clashes(tensor, *read.unsafeToTensorImpl(), op.is_pointwise));
+      require(!read.isTensor() || !clashes(tensor, *read.unsafeToTensorImpl(), op.is_pointwise),
+              "it writes to memory that it also reads");
     }
   }
 }
@@ -59,8 +68,8 @@ void require_writable(const LoweredOperator& op, const c10::IValue* arguments, i
 void resize_output(c10::TensorImpl& tensor, const Result& result) {
   Shape shape;
   for (const Size& size : result.value.shape()) shape.push_back(force(size));
-  const int64_t bytes =
-      (product(shape).constant() + tensor.storage_offset()) * byte_size(result.value.dtype());
+  const int64_t bytes = (product(shape).constant() + tensor.storage_offset()) *
+                        static_cast<int64_t>(tensor.itemsize());
   c10::StorageImpl& storage = *tensor.unsafe_storage().unsafeGetStorageImpl();
   if (bytes > force(bytes_of(storage))) resize_storage(storage, bytes);
   set_geometry(tensor, {shape, dense_strides(shape, result.layout), tensor.storage_offset()});
@@ -70,10 +79,11 @@ void write_result(const LoweredOperator& op, const c10::IValue* arguments, int d
                   const Result& result) {
   c10::TensorImpl& tensor = *arguments[destination].unsafeToTensorImpl();
   require(is_on_device(tensor) && result.value);
-  const Operand target(&tensor);
+  const Operand target = result.imaginary ? Operand::of_part(&tensor, false) : Operand(&tensor);
   const bool is_out = destination >= op.inputs;
   require(target.dtype() == result.value.dtype() ||
-          (!is_out && op.is_pointwise && can_cast(result.value.dtype(), target.dtype())));
+          (!is_out && op.is_pointwise && can_cast(result.value.dtype(), target.dtype())),
+          "it writes to a tensor of another dtype than its result's");
   require_writable(op, arguments, destination);
   if (!surely_equal(target.shape(), result.value.shape())) {
     require(is_out);
@@ -85,7 +95,7 @@ void write_result(const LoweredOperator& op, const c10::IValue* arguments, int d
           [](const Size& a, const Size& b) { return force_condition(is_equal(a, b)); }));
     }
   }
-  write_on_success(tensor, result.value);
+  write_on_success(tensor, result.value, result.imaginary);
 }
 
 void require_this_device(const LoweredOperator& op, const c10::IValue* arguments) {
@@ -100,36 +110,70 @@ void require_this_device(const LoweredOperator& op, const c10::IValue* arguments
   }
 }
 
+bool is_complex(const c10::IValue& value) {
+  if (value.isTensor()) return c10::isComplexType(value.unsafeToTensorImpl()->dtype().toScalarType());
+  return value.isComplexDouble() ||
+         (value.isList() && std::ranges::any_of(value.toListRef(), is_complex));
+}
+
+bool has_complex_argument(const LoweredOperator& op, const c10::IValue* arguments, int count) {
+  return std::any_of(arguments, arguments + count, is_complex) ||
+         (op.dtype_argument >= 0 && arguments[op.dtype_argument].isInt() &&
+          c10::isComplexType(arguments[op.dtype_argument].toScalarType()));
+}
+
 // New tensors are seen by nobody yet, so they may be made under the lock.
 SmallVector<at::TensorBase, 3> record(const LoweredOperator& op, const c10::IValue* arguments) {
   require_this_device(op, arguments);
-  const Results results = op.lowering(Call(arguments, op.inputs + (op.reads_dtype_of_out ? 1 : 0)));
+  const int count = op.inputs + (op.reads_dtype_of_out ? 1 : 0);
+  const bool is_complex_call = op.complex_lowering && has_complex_argument(op, arguments, count);
+  const Results results =
+      (is_complex_call ? op.complex_lowering : op.lowering)(Call(arguments, count, &op));
   SmallVector<at::TensorBase, 3> tensors(results.size());
   ensure(op.returns_list || results.size() == op.destinations.size(), "a lowering gave ",
          results.size(), " results");
   for (size_t i = 0; i < results.size(); ++i) {
     if (!op.returns_list && op.destinations[i] >= 0) {
       write_result(op, arguments, op.destinations[i], results[i]);
+    } else if (results[i].imaginary) {
+      tensors[i] = new_complex_tensor(results[i].value, results[i].imaginary, results[i].layout);
     } else if (results[i].value) {
       tensors[i] = new_tensor(results[i].value, results[i].layout);
     }
   }
-  for (const Write& write : queued_writes) {
-    cell_of(storage_of(*write.tensor)).write(written(*write.tensor, write.value));
+  for (const auto& [tensor, value, imaginary] : queued_writes) {
+    cell_of(storage_of(*tensor))
+        .write(imaginary ? written_parts(*tensor, value, imaginary)
+                         : written(*tensor, with_negative_bit(value, *tensor)));
   }
   return tensors;
 }
 
 }  // namespace
 
-void write_on_success(c10::TensorImpl& tensor, const Value& value) {
-  require(!overlaps_itself(tensor));
-  queued_writes.push_back({&tensor, value});
+void write_on_success(c10::TensorImpl& tensor, const Value& value, const Value& imaginary) {
+  require(!overlaps_itself(tensor), "it writes to an expanded tensor");
+  queued_writes.push_back({&tensor, value, imaginary});
+}
+
+Results RealForm::operator()(Projection project) const {
+  return op_->lowering(Call(arguments_, count_, op_, project));
+}
+
+std::string_view RealForm::name_at(int position) const {
+  return op_->schema->arguments()[position].name();
+}
+
+std::optional<ComplexType> RealForm::dtype() const {
+  const int position = op_->reads_dtype_of_out ? op_->inputs : op_->dtype_argument;
+  if (position < 0) return std::nullopt;
+  return Call(arguments_, count_).get<std::optional<ComplexType>>(position);
 }
 
 LoweredOperator::LoweredOperator(Lowering lowering, const c10::FunctionSchema& schema,
                                  bool is_pointwise)
     : lowering(lowering),
+      schema(&schema),
       name_hash(std::hash<std::string>()(schema.name())),
       arguments(count_of(schema.arguments())),
       inputs(arguments),
@@ -139,6 +183,7 @@ LoweredOperator::LoweredOperator(Lowering lowering, const c10::FunctionSchema& s
   for (int position = 0; position < arguments; ++position) {
     const c10::Argument& argument = schema.arguments()[position];
     if (argument.is_out()) inputs = std::min(inputs, position);
+    if (argument.name() == "dtype") dtype_argument = position;
     if (argument.name() == "device") device_argument = position;
     if (argument.name() == "layout") layout_argument = position;
   }
@@ -156,14 +201,15 @@ LoweredOperator::LoweredOperator(Lowering lowering, const c10::FunctionSchema& s
   }
 }
 
-bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack) {
+bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack, Declined& why) {
   const c10::IValue* arguments = stack.data() + stack.size() - op.arguments;
   SmallVector<at::TensorBase, 3> tensors;
   const bool is_lowered = with_graph([&] {
     const uint64_t start = recorded_node_count();
     try {
       tensors = record(op, arguments);
-    } catch (const Declined&) {
+    } catch (const Declined& declined) {
+      why = declined;
       queued_writes.clear();
       drop_checks_after(start);
       return false;

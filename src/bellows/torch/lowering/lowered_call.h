@@ -15,6 +15,9 @@ struct LoweredOperator {
   LoweredOperator(Lowering lowering, const c10::FunctionSchema& schema, bool is_pointwise);
 
   Lowering lowering;
+  /// For calls with a complex argument. May be null.
+  Lowering complex_lowering = nullptr;
+  const c10::FunctionSchema* schema;
   uint64_t name_hash;
   int arguments;
   int inputs;  ///< The arguments that come before those of `out=`.
@@ -27,15 +30,16 @@ struct LoweredOperator {
   bool is_pointwise;
   /// A factory's `out=` tensor is passed on in the place of the dtype.
   bool reads_dtype_of_out = false;
+  int dtype_argument = -1;
   int device_argument = -1;
   int layout_argument = -1;
 };
 
 /// Records a call, and replaces its arguments on the stack with its results. Returns false, with
-/// nothing changed, if the lowering declines.
-bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack);
+/// nothing changed but `why`, if the lowering declines.
+bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack, Declined& why);
 
 /// Queues a write of the lowering that is running on this thread.
-void write_on_success(c10::TensorImpl& tensor, const Value& value);
+void write_on_success(c10::TensorImpl& tensor, const Value& value, const Value& imaginary = {});
 
 }  // namespace bellows

@@ -19,6 +19,9 @@ struct IValue;
 
 namespace bellows {
 
+struct ComplexOperand;
+struct LoweredOperator;
+
 /// One returned tensor. A null value is an undefined tensor.
 struct Result {
   Result() = default;
@@ -27,6 +30,8 @@ struct Result {
 
   Value value;
   Layout layout;
+  /// Set for a complex tensor, whose real part is then `value`.
+  Value imaginary;
 };
 
 /// All returns in order, or the elements of a returned list.
@@ -55,10 +60,15 @@ class RandomSource {
   const c10::IValue* generator_;
 };
 
+/// Gives the real operand that stands for an argument of a complex call. See complex_lowering.h.
+using Projection = FunctionRef<Operand(const ComplexOperand& argument, int position)>;
+
 /// The arguments of one call, without those of `out=`.
 class Call {
  public:
-  Call(const c10::IValue* arguments, int count) : arguments_(arguments), count_(count) {}
+  Call(const c10::IValue* arguments, int count, const LoweredOperator* op = nullptr,
+       Projection projection = nullptr)
+      : arguments_(arguments), count_(count), op_(op), projection_(projection) {}
 
   /// A position past the last argument reads as None, so that overloads with fewer arguments can
   /// share a function whose last parameters are optional. Defined for the types above.
@@ -68,6 +78,8 @@ class Call {
  private:
   const c10::IValue* arguments_;
   int count_;
+  const LoweredOperator* op_;
+  Projection projection_;
 };
 
 using Lowering = Results (*)(const Call&);

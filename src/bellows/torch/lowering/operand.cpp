@@ -6,6 +6,7 @@
 #include "bellows/torch/lowering/lowered_call.h"
 #include "bellows/torch/lowering/lowering.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/complex.h"
 #include "bellows/torch/tensor/storage.h"
 #include "bellows/torch/tensor/tensor.h"
 
@@ -31,13 +32,14 @@ Value upload(const c10::TensorImpl& tensor, DType dtype) {
 
 }  // namespace
 
-Operand::Operand(c10::TensorImpl* tensor) {
-  constexpr c10::DispatchKeySet kLazyBits(
-      {c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor});
-  const auto dtype =
-      tensor->dtype_initialized() ? to_dtype(tensor->dtype().toScalarType()) : std::nullopt;
-  if (!dtype || tensor->layout() != c10::kStrided || tensor->key_set().has_any(kLazyBits))
-    decline();
+Operand::Operand(c10::TensorImpl* tensor)
+    : Operand(tensor, to_dtype(tensor->dtype().toScalarType()), Part::Whole) {}
+
+Operand::Operand(c10::TensorImpl* tensor, std::optional<DType> dtype, Part part) : part_(part) {
+  if (!dtype) decline("Bellows does not compile it for the dtype of an argument");
+  require(tensor->layout() == c10::kStrided, "an argument is not a strided tensor");
+  require(!tensor->_is_zerotensor(), "an argument is a zero tensor of forward-mode autograd");
+  require(!tensor->is_neg() || (is_on_device(*tensor) && is_float(*dtype)));
   dtype_ = *dtype;
   is_number_ = tensor->is_wrapped_number();
   if (const Geometry* geometry = symbolic_geometry(*tensor)) {
@@ -49,14 +51,29 @@ Operand::Operand(c10::TensorImpl* tensor) {
     tensor_ = tensor;
     return;
   }
-  require(tensor->is_cpu() && (shape_.empty() || !is_float(dtype_)));
+  require(tensor->is_cpu() && (shape_.empty() || !is_float(dtype_)),
+          "an argument is on another device");
   if (!shape_.empty()) {
     value_ = upload(*tensor, dtype_);
     return;
   }
   Bits bits = 0;
-  std::memcpy(&bits, tensor->data(), byte_size(dtype_));
-  host_bits_ = bits;
+  const int skipped = part == Part::Imaginary ? byte_size(dtype_) : 0;
+  std::memcpy(&bits, static_cast<const char*>(tensor->data()) + skipped, byte_size(dtype_));
+  const bool is_negated = part == Part::Imaginary && tensor->is_conj();
+  host_bits_ = is_negated ? to_bits(-bits_to_double(bits, dtype_), dtype_) : bits;
+}
+
+Operand Operand::of_part(c10::TensorImpl* tensor, bool is_imaginary) {
+  return {tensor, part_type(tensor->dtype().toScalarType()),
+          is_imaginary ? Part::Imaginary : Part::Real};
+}
+
+Operand Operand::with_value(Value value) const {
+  Operand result(std::move(value));
+  result.tensor_ = tensor_;
+  result.is_number_ = is_number_;
+  return result;
 }
 
 Operand::Operand(Value value)
@@ -104,7 +121,14 @@ std::optional<Size> Operand::as_size() const {
 }
 
 Value Operand::value() const {
-  if (!value_) value_ = host_bits_ ? parameter(*host_bits_, dtype_) : read(*tensor_);
+  if (value_) return value_;
+  if (host_bits_) {
+    value_ = parameter(*host_bits_, dtype_);
+  } else if (part_ != Part::Whole) {
+    value_ = read_part(*tensor_, part_ == Part::Imaginary);
+  } else {
+    value_ = with_negative_bit(read(*tensor_), *tensor_);
+  }
   return value_;
 }
 
@@ -116,7 +140,7 @@ Value Operand::as(DType dtype) const {
 }
 
 void Operand::assign(const Value& value) const {
-  require(tensor_ != nullptr);
+  require(tensor_ != nullptr && part_ == Part::Whole);
   write_on_success(*tensor_, value);
 }
 

@@ -27,6 +27,11 @@ class Operand {
   /// A SymInt or SymFloat, given as a rank-0 value. `size` is the former's expression.
   static Operand of_symbolic_number(Value value, std::optional<Size> size);
 
+  /// The real or the imaginary parts of a complex tensor.
+  static Operand of_part(c10::TensorImpl* tensor, bool is_imaginary);
+  /// Like this one in all but its elements, which have its shape.
+  Operand with_value(Value value) const;
+
   /// A number is Bool, I64 or F64.
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
@@ -56,11 +61,15 @@ class Operand {
   c10::TensorImpl* tensor() const { return tensor_; }
 
  private:
+  enum class Part : uint8_t { Whole, Real, Imaginary };
+
   Operand() = default;
+  Operand(c10::TensorImpl* tensor, std::optional<DType> dtype, Part part);
 
   c10::TensorImpl* tensor_ = nullptr;
   DType dtype_ = DType::F32;
   bool is_number_ = false;
+  Part part_ = Part::Whole;
   Shape shape_;
   std::optional<Bits> host_bits_;
   std::optional<Size> size_;

@@ -129,14 +129,14 @@ bool can_cast(DType from, DType to) { return category(from) <= category(to); }
 
 int wrap_dim(int64_t dim, int rank) {
   const int64_t limit = std::max(rank, 1);
-  require(dim >= -limit && dim < limit);
+  require(dim >= -limit && dim < limit, "a dimension is out of range");
   return static_cast<int>(dim < 0 ? dim + limit : dim);
 }
 
 void require_size(const Size& condition, ErrorKind kind, const char* message,
                   ArrayRef<Size> details) {
   if (condition == 1) return;
-  require(decide(condition) != false);
+  require(decide(condition) != false, "the sizes of its arguments do not fit");
   expect(condition, kind, message, details);
 }
 
@@ -146,7 +146,7 @@ void require_equal(const Size& a, const Size& b) {
 }
 
 void require_equal(ArrayRef<Size> a, ArrayRef<Size> b) {
-  require(a.size() == b.size());
+  require(a.size() == b.size(), "the ranks of its arguments do not fit");
   for (size_t dim = 0; dim < a.size(); ++dim) require_equal(a[dim], b[dim]);
 }
 

@@ -76,7 +76,7 @@ Results unique_dim(const Operand& self, int64_t dim) {
   const Value rows = as_rows(self, axis);
   const Size& length = rows.size(0);
   const int64_t columns = force(product(without_dim(rows.shape(), 0)));
-  require(columns <= kMostColumns);
+  require(columns <= kMostColumns, "the slices that it compares are too long");
   const Value keys = reshape(widened(rows), {length, columns});
   Value order = arg_sort(take_at(keys, 1, columns - 1), false, length);
   for (int64_t column = columns - 2; column >= 0; --column) {

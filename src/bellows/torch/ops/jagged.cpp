@@ -105,7 +105,8 @@ Results attend(const Operand& query, const Operand& key, const Operand& value,
                const std::optional<Operand>& key_lengths, std::optional<int64_t> window_size) {
   constexpr int kReturnCount = 6;
   constexpr int kSeedPosition = 2;
-  require(!bias && !key_lengths && !window_size);
+  require(!bias && !key_lengths && !window_size,
+          "Bellows compiles it only without a bias, key lengths or a window");
   Attention attention =
       jagged_attention(query, key, value, query_offsets, key_offsets, dropout, mask_type, scale);
   if (dropout > 0) {

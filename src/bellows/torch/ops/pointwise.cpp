@@ -34,7 +34,7 @@ Pointwise Pointwise::to_floats(Operands operands) {
 
 Pointwise Pointwise::of_floats(Operands operands) {
   Pointwise op(operands);
-  require(is_float(op.dtype()));
+  require(is_float(op.dtype()), "Bellows compiles it only for floats");
   return op;
 }
 
@@ -67,7 +67,7 @@ Result Pointwise::result(const Value& value, DType dtype) const {
 Value converted_scalar(const Operand& number, DType dtype) {
   if (number.dtype() != dtype) {
     if (const std::optional<double> value = number.host_value()) {
-      require(!overflows(*value, !is_float(number.dtype()), dtype));
+      require(!overflows(*value, !is_float(number.dtype()), dtype), "a number overflows its dtype");
     }
   }
   return number.as(dtype);
@@ -76,7 +76,7 @@ Value converted_scalar(const Operand& number, DType dtype) {
 double host_number(const Operand& number) {
   const std::optional<double> value = number.host_value();
   if (!value) {
-    decline();
+    decline("it needs the value of a number that depends on data");
   }
   return *value;
 }

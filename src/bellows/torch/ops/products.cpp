@@ -77,7 +77,7 @@ LOWER(baddbmm, "baddbmm");
 // Eager rounds narrow floats after each matrix of the batch.
 Value addbmm(const Operand& self, const Operand& a, const Operand& b, const Operand& beta,
              const Operand& alpha) {
-  require(!is_narrow_float(a.dtype()));
+  require(!is_narrow_float(a.dtype()), "Bellows does not compile it for 16-bit floats");
   return added_to(self, reduce(product_of(a, b, 3), Combiner::Sum, {0}), a.dtype(), beta, alpha);
 }
 LOWER(addbmm, "addbmm");

@@ -49,7 +49,7 @@ SmallVector<Index, 2> indices_of(const Operand& self, const Subscripts& subscrip
         indices.push_back({dim++, take_at(coordinates, 0, d), nullptr});
       }
     } else {
-      require(is_index_type(subscript->dtype()));
+      require(is_index_type(subscript->dtype()), "an index is not of bool, int32 or int64");
       indices.push_back({dim++, subscript->value(), &*subscript});
     }
   }
