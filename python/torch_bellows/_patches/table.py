@@ -153,6 +153,14 @@ PATCHES = (
         why="The same, for a weighted `binary_cross_entropy` in PyTorch 2.11.",
         off_device=PASSES_THROUGH,
     ),
+    Patch(
+        target="torch.nn.functional:_verify_batch_size",
+        expects=Parameters("size"),
+        callers=("torch.nn.functional:batch_norm",),
+        replace=shapes.verify_batch_size_lazily,
+        why="Batch normalization would compute a count, to see that it is not 1.",
+        off_device=PASSES_THROUGH,
+    ),
     # Autograd and transforms
     Patch(
         target="torch.autograd:Variable._execution_engine",

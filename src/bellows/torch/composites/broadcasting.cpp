@@ -1,7 +1,9 @@
 #include "bellows/torch/composites/broadcasting.h"
 
 #include <ATen/ops/broadcast_tensors_native.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/cosine_similarity_native.h>
+#include <ATen/ops/diff_native.h>
 #include <ATen/ops/einsum_native.h>
 #include <ATen/ops/take_along_dim_native.h>
 #include <llvm/ADT/STLExtras.h>
@@ -75,6 +77,29 @@ Tensor masked_select_backward(const Tensor& gradient, const Tensor& input, const
   return expanded.new_zeros_symint(expanded.sym_sizes()).masked_scatter(mask, gradient);
 }
 
+// The stock code asks whether there are as many elements as rounds.
+Tensor diff(const Tensor& self, int64_t rounds, int64_t dim, const std::optional<Tensor>& before,
+            const std::optional<Tensor>& after) {
+  std::vector<Tensor> parts;
+  for (const std::optional<Tensor>& part : {before, std::optional(self), after}) {
+    if (part && part->defined()) parts.push_back(*part);
+  }
+  const auto fits = [&](const Tensor& part) { return part.dim() == self.dim(); };
+  const auto is_plain = [](const Tensor& part) { return is_static(shape_of(part)); };
+  if (rounds < 1 || self.dim() == 0 || !llvm::all_of(parts, fits) ||
+      llvm::all_of(parts, is_plain)) {
+    return at::native::diff(self, rounds, dim, before, after);
+  }
+  Tensor result = parts.size() == 1 ? self : at::cat(parts, dim);
+  rounds = std::min(rounds, std::max<int64_t>(to_size(result.sym_size(dim)).range().high, 1));
+  for (int64_t round = 0; round < rounds; ++round) {
+    const Tensor later = result.slice(dim, 1);
+    const Tensor earlier = result.slice(dim, 0, -1);
+    result = result.scalar_type() == c10::kBool ? later.logical_xor(earlier) : later.sub(earlier);
+  }
+  return result;
+}
+
 // Sizes meet where they have one letter, and in the ellipses.
 Tensor einsum(std::string_view equation, at::TensorList operands, at::OptionalIntArrayRef path) {
   std::string inputs(equation.substr(0, equation.find("->")));
@@ -133,6 +158,7 @@ void register_broadcasting_composites(torch::Library& library) {
   library.impl("take_along_dim", TORCH_FN(take_along_dim));
   library.impl("take_along_dim.out", TORCH_FN(take_along_dim_out));
   library.impl("masked_select_backward", TORCH_FN(masked_select_backward));
+  library.impl("diff", TORCH_FN(diff));
   library.impl("einsum", TORCH_FN(einsum));
 }
 

@@ -97,7 +97,8 @@ void register_layer_composites(torch::Library& library) {
        {"upsample_nearest1d.vec", "upsample_nearest2d.vec", "upsample_nearest3d.vec",
         "_upsample_nearest_exact1d.vec", "_upsample_nearest_exact2d.vec",
         "_upsample_nearest_exact3d.vec", "upsample_linear1d.vec", "upsample_bilinear2d.vec",
-        "upsample_trilinear3d.vec", "upsample_bicubic2d.vec"}) {
+        "upsample_trilinear3d.vec", "upsample_bicubic2d.vec", "_upsample_bilinear2d_aa.vec",
+        "_upsample_bicubic2d_aa.vec"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<upsample>());
   }
 }

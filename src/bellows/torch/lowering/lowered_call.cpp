@@ -56,9 +56,10 @@ void require_writable(const LoweredOperator& op, const c10::IValue* arguments, i
   for (int position = 0; position < op.inputs; ++position) {
     if (position == destination) continue;
     const c10::IValue& argument = arguments[position];
+    const bool is_pointwise = op.is_pointwise || (position == 0 && op.adds_to_self);
     for (const auto& read :
          argument.isList() ? argument.toListRef() : c10::ArrayRef<c10::IValue>(argument)) {
-      require(!read.isTensor() || !clashes(tensor, *read.unsafeToTensorImpl(), op.is_pointwise),
+      require(!read.isTensor() || !clashes(tensor, *read.unsafeToTensorImpl(), is_pointwise),
               "it writes to memory that it also reads");
     }
   }
@@ -187,6 +188,7 @@ LoweredOperator::LoweredOperator(Lowering lowering, const c10::FunctionSchema& s
     if (argument.name() == "device") device_argument = position;
     if (argument.name() == "layout") layout_argument = position;
   }
+  adds_to_self = schema.argumentIndexWithName("beta") && schema.argumentIndexWithName("alpha");
   for (const c10::Argument& result : schema.returns()) {
     if (result.type()->kind() == c10::IntType::Kind)
       unused_numbers.push_back(count_of(destinations));

@@ -28,6 +28,8 @@ struct LoweredOperator {
   bool returns_list;
   /// Its in-place form may read the very elements that it writes.
   bool is_pointwise;
+  /// As `addmm` does, whose `out=` tensor may therefore be `self`.
+  bool adds_to_self = false;
   /// A factory's `out=` tensor is passed on in the place of the dtype.
   bool reads_dtype_of_out = false;
   int dtype_argument = -1;

@@ -11,6 +11,9 @@ namespace {
 
 using Views = SmallVector<Geometry, 1>;
 
+// The open ends of slices arrive as huge numbers, which would overflow in arithmetic.
+constexpr int64_t kFar = int64_t{1} << 60;
+
 void erase_dim(Geometry& geometry, int dim) {
   geometry.sizes.erase(geometry.sizes.begin() + dim);
   geometry.strides.erase(geometry.strides.begin() + dim);
@@ -133,22 +136,12 @@ Size from_either_end(const Size& index, const Size& size) {
 }
 
 Views slice(const Geometry& self, const Call& call) {
-  // Open ends arrive as huge numbers, which would overflow in arithmetic.
-  constexpr int64_t kFar = int64_t{1} << 60;
   const int dim = dim_argument(self, call, 1);
-  const Size& size = self.sizes[dim];
-  const auto position = [&](const Size& given) {
-    if (given.is_static() && (given.constant() > kFar || given.constant() < -kFar))
-      return given.constant() > 0 ? size : 0;
-    // In this form the length of `[-k:]` is plainly min(size, k), whose range is easy to see.
-    if (given.is_static() && given.constant() < 0) return size - min(size, 0 - given);
-    return min(max(from_either_end(given, size), 0), size);
-  };
-  const Size start = position(call.get<std::optional<Size>>(2).value_or(0));
-  const Size end = position(call.get<std::optional<Size>>(3).value_or(size));
   const auto step = call.get<int64_t>(4);
   require(step > 0 && step < kFar);
-  Geometry result = narrowed(self, dim, start, floor_div(max(end - start, 0) + (step - 1), step));
+  const SliceSpan span = slice_span(self.sizes[dim], call.get<std::optional<Size>>(2).value_or(0),
+                                    call.get<std::optional<Size>>(3).value_or(kUnbounded), step);
+  Geometry result = narrowed(self, dim, span.start, span.length);
   result.strides[dim] = result.strides[dim] * step;
   return {result};
 }
@@ -271,6 +264,25 @@ Views unfold(const Geometry& self, const Call& call) {
 }
 
 }  // namespace
+
+SliceSpan slice_span(const Size& size, const Size& start, const Size& end, int64_t step) {
+  const auto is_between = [](const Size& given, int64_t low, int64_t high) {
+    return given.is_static() && given.constant() >= low && given.constant() <= high;
+  };
+  const auto position = [&](const Size& given) {
+    if (given.is_static() && !is_between(given, -kFar, kFar))
+      return given.constant() > 0 ? size : 0;
+    // In this form the length of `[-k:]` is plainly min(size, k), whose range is easy to see.
+    if (is_between(given, -kFar, -1)) return size - min(size, 0 - given);
+    return min(max(from_either_end(given, size), 0), size);
+  };
+  const Size first = position(start);
+  // In this form `[2:]`, `[1:-1]` and `[:-2]` have one length, so that they meet with no question.
+  const bool trims_both_ends = is_between(start, 1, kFar) && is_between(end, -kFar, -1);
+  const Size covered =
+      trims_both_ends ? size - min(size, start - end) : max(position(end) - first, 0);
+  return {first, floor_div(covered + (step - 1), step)};
+}
 
 Shape inferred_shape(Shape shape, const Size& numel) {
   auto* open = std::ranges::find(shape, Size(-1));

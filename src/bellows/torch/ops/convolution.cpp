@@ -17,6 +17,24 @@ struct Geometry {
   /// Channels last.
   Shape result_shape;
   Layout layout;
+  /// For each spatial dimension, the whole strides in the output padding. The plain convolution of
+  /// the result would be so much longer than the input.
+  Ints overhangs;
+
+  /// The input, channels last, with zeros for those places.
+  Value extended(Value x) const {
+    for (int d = 0; d < count_of(overhangs); ++d) {
+      if (overhangs[d] > 0) x = padded(x, 1 + d, 0, overhangs[d], like(0, x));
+    }
+    return x;
+  }
+
+  Value trimmed(Value x) const {
+    for (int d = 0; d < count_of(overhangs); ++d) {
+      if (overhangs[d] > 0) x = slice(x, 1 + d, 0, x.size(1 + d) - overhangs[d]);
+    }
+    return x;
+  }
 };
 
 int setting(const Ints& values, int dim, int spatial_rank, int least) {
@@ -70,7 +88,8 @@ Geometry geometry_of(const Operand& input, const Operand& weight, const Ints& st
     geometry.attrs.padding.push_back(static_cast<int>(padding));
     geometry.attrs.dilations.push_back(static_cast<int>(dilation));
     const int64_t output_padding = setting(output_paddings, d, spatial_rank, 0);
-    require(output_padding < stride);
+    require(output_padding < stride || (transposed && output_padding < dilation));
+    geometry.overhangs.push_back(output_padding / stride);
     const Size& length = input.size(2 + d);
     const Size window = (weight.size(2 + d) - 1) * dilation + 1;
     const Size result = transposed ? (length - 1) * stride + window + output_padding - 2 * padding
@@ -96,8 +115,8 @@ Result convolution(const Operand& input, const Operand& weight, const std::optio
                    bool transposed, const Ints& output_paddings, int64_t groups) {
   const Geometry geometry =
       geometry_of(input, weight, strides, paddings, dilations, transposed, output_paddings, groups);
-  Value result = convolve(transposed, channels_last(input), channels_last(weight),
-                          geometry.result_shape, geometry);
+  Value result = convolve(transposed, geometry.extended(channels_last(input)),
+                          channels_last(weight), geometry.result_shape, geometry);
   if (bias) {
     require(bias->dtype() == input.dtype() && bias->rank() == 1);
     require_equal(bias->size(0), geometry.result_shape.back());
@@ -116,14 +135,14 @@ Results convolution_backward(const Operand& gradient, const Operand& input, cons
   const DType dtype = input.dtype();
   require(gradient.dtype() == dtype && gradient.rank() == input.rank());
   const Value dy = channels_last(gradient);
-  const Value x = channels_last(input);
+  const Value x = geometry.extended(channels_last(input));
   const Value w = channels_last(weight);
   require_equal(dy.shape(), geometry.result_shape);
 
   Results results(3);
   if (wanted[0]) {
-    results[0] = {channels_first(convolve(!transposed, dy, w, x.shape(), geometry), dtype),
-                  geometry.layout};
+    const Value dx = geometry.trimmed(convolve(!transposed, dy, w, x.shape(), geometry));
+    results[0] = {channels_first(dx, dtype), geometry.layout};
   }
   if (wanted[1]) {
     const Value dw = make_node(Prim::ConvolutionWeightGradient, w.dtype(), w.shape(),

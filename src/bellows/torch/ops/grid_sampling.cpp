@@ -1,4 +1,4 @@
-// Sampling an image at the points of a grid, and affine grids.
+// Sampling an image or a volume at the points of a grid, and affine grids.
 
 #include "bellows/torch/ops/places.h"
 #include "bellows/torch/ops/resampling.h"
@@ -40,7 +40,7 @@ struct Coordinate {
   Value slope;
 };
 
-/// One of the pixels that a point touches along an axis. All are [batch, 1, height, width].
+/// One of the pixels that a point touches along an axis. All are [batch, 1, points...].
 struct Neighbour {
   Value position;
   Value is_inside;
@@ -48,10 +48,14 @@ struct Neighbour {
   Value slope;
 };
 
+/// Where padding takes a coordinate that is NaN. Each of eager's kernels has its own answer.
+enum class NanGoes : uint8_t { ToFirst, ToLast, Nowhere };
+
 struct Axis {
   Size length;
   int64_t padding;
   bool align_corners;
+  NanGoes nan_goes;
 
   Coordinate in_pixels(const Value& grid) const {
     const Value scale = size_as(align_corners ? length - 1 : length, grid.dtype()) / 2;
@@ -68,7 +72,7 @@ struct Axis {
             select(returns ^ (x.pixels < edge), -x.slope, x.slope)};
   }
 
-  // A NaN lands on 0, as does every point of an axis whose period is 0.
+  // Every point of an axis whose period is 0 lands on 0.
   Coordinate brought_inside(Coordinate x) const {
     if (padding == kZeros) {
       return x;
@@ -77,8 +81,12 @@ struct Axis {
       x = reflected(x);
     }
     const Value last = size_as(length - 1, x.pixels.dtype());
-    return {select(x.pixels > 0, minimum(x.pixels, last), 0),
-            select((x.pixels > 0) & (x.pixels < last), x.slope, 0)};
+    Value pixels = select(x.pixels > 0, minimum(x.pixels, last), 0);
+    if (nan_goes != NanGoes::ToFirst) {
+      pixels = select(is_nan(x.pixels) & (last > 0), nan_goes == NanGoes::ToLast ? last : x.pixels,
+                      pixels);
+    }
+    return {pixels, select((x.pixels > 0) & (x.pixels < last), x.slope, 0)};
   }
 
   Neighbour at(const Value& pixel, const Value& weight, const Value& slope) const {
@@ -108,79 +116,106 @@ struct Axis {
   }
 };
 
-/// One of the pixels that each point touches, with the derivatives of its weight.
+/// One of the pixels that each point touches.
 struct Sample {
   Places places;
   Value is_inside;
   Value weight;
-  Value slope_x;
-  Value slope_y;
+  /// The weight's derivative by each component of the grid.
+  SmallVector<Value, 3> slopes;
 
-  Value read(const Value& image) const { return select(is_inside, places.read(image), 0); }
+  // Outside an image eager reads zeros, which lets a NaN factor through. Of a volume it reads none.
+  Value times(const Value& pixels, const Value& factor) const {
+    return slopes.size() == 2 ? select(is_inside, pixels, 0) * factor
+                              : select(is_inside, pixels * factor, 0);
+  }
+
+  /// With one more axis, inside of those so far. The grid's components go from the inside out.
+  Sample joined(const Neighbour& neighbour) const {
+    Sample next{places,
+                is_inside & neighbour.is_inside,
+                weight * neighbour.weight,
+                {weight * neighbour.slope}};
+    next.places.follows.push_back(-1);
+    next.places.indices.push_back(neighbour.position);
+    for (const Value& slope : slopes) {
+      next.slopes.push_back(slope * neighbour.weight);
+    }
+    return next;
+  }
 };
 
-SmallVector<Sample> samples_of(const Operand& image, const Operand& grid, int64_t interpolation,
-                               int64_t padding, bool align_corners) {
-  require(image.rank() == 4 && grid.rank() == 4 && grid.size(3) == 2);
+SmallVector<Sample> samples_of(const Operand& image, const Operand& grid, int spatial_rank,
+                               int64_t interpolation, int64_t padding, bool align_corners,
+                               NanGoes nan_goes) {
+  const int last = spatial_rank + 1;
+  require(image.rank() == last + 1 && grid.rank() == last + 1 && grid.size(last) == spatial_rank);
   require(is_float(image.dtype()) && !is_narrow_float(image.dtype()));
-  require(grid.dtype() == image.dtype() && surely(is_less(0, image.size(2) * image.size(3))));
-  require(interpolation >= kBilinear && interpolation <= kBicubic);
+  require(grid.dtype() == image.dtype());
+  require(surely(is_less(0, product(ArrayRef<Size>(image.shape()).drop_front(2)))));
+  require(interpolation >= kBilinear && interpolation <= (spatial_rank == 2 ? kBicubic : kNearest));
   require(padding >= kZeros && padding <= kReflection);
   require_equal(image.size(0), grid.size(0));
-  const auto along = [&](int component) {
-    return Axis{image.size(3 - component), padding, align_corners}.neighbours(
-        unsqueeze(take_at(grid.value(), 3, component), 1), interpolation);
-  };
-  const Shape shape = {image.size(0), image.size(1), grid.size(1), grid.size(2)};
-  const SmallVector<Neighbour> columns = along(0);
-  SmallVector<Sample> samples;
-  for (const Neighbour& y : along(1)) {
-    for (const Neighbour& x : columns) {
-      samples.push_back({{shape, {0, 1, -1, -1}, {y.position, x.position}},
-                         y.is_inside & x.is_inside,
-                         y.weight * x.weight,
-                         y.weight * x.slope,
-                         y.slope * x.weight});
+  Shape shape = {image.size(0), image.size(1)};
+  shape.append(grid.shape().begin() + 1, grid.shape().end() - 1);
+  SmallVector<Sample> samples = {
+      {{shape, {0, 1}}, constant(1, DType::Bool), constant(1, image.dtype())}};
+  for (int dim = 2; dim <= last; ++dim) {
+    const auto neighbours = Axis{image.size(dim), padding, align_corners, nan_goes}.neighbours(
+        unsqueeze(take_at(grid.value(), last, last - dim), 1), interpolation);
+    SmallVector<Sample> joined;
+    for (const Sample& sample : samples) {
+      for (const Neighbour& neighbour : neighbours) {
+        joined.push_back(sample.joined(neighbour));
+      }
     }
+    samples = std::move(joined);
   }
   return samples;
 }
 
+template <int SpatialRank>
 Value grid_sample(const Operand& image, const Operand& grid, int64_t interpolation, int64_t padding,
                   bool align_corners) {
   Value sum;
-  for (const Sample& sample : samples_of(image, grid, interpolation, padding, align_corners)) {
-    const Value term = sample.read(image.value()) * sample.weight;
+  for (const Sample& sample :
+       samples_of(image, grid, SpatialRank, interpolation, padding, align_corners,
+                  SpatialRank == 2 ? NanGoes::ToFirst : NanGoes::ToLast)) {
+    const Value term = sample.times(sample.places.read(image.value()), sample.weight);
     sum = sum ? sum + term : term;
   }
   return sum;
 }
-LOWER(grid_sample, "grid_sampler_2d");
+LOWER(grid_sample<2>, "grid_sampler_2d");
+LOWER(grid_sample<3>, "grid_sampler_3d");
 
+template <int SpatialRank>
 Results grid_sample_backward(const Operand& gradient, const Operand& image, const Operand& grid,
                              int64_t interpolation, int64_t padding, bool align_corners,
                              const std::vector<bool>& wanted) {
-  const auto samples = samples_of(image, grid, interpolation, padding, align_corners);
+  const auto samples = samples_of(image, grid, SpatialRank, interpolation, padding, align_corners,
+                                  SpatialRank == 2 ? NanGoes::ToFirst : NanGoes::Nowhere);
   require(gradient.dtype() == image.dtype());
   require_equal(gradient.shape(), samples[0].places.shape);
   Value d_image = zeros(image.shape(), image.dtype());
-  Value d_x = like(0, d_image);
-  Value d_y = d_x;
+  SmallVector<Value, 3> d_grid(SpatialRank, like(0, d_image));
   for (const Sample& sample : samples) {
     const Value share = select(sample.is_inside, gradient.value() * sample.weight, 0);
     d_image = sample.places.write(d_image, share, Combiner::Sum);
-    const Value pixels = sample.read(image.value());
-    d_x = d_x + pixels * sample.slope_x;
-    d_y = d_y + pixels * sample.slope_y;
+    const Value pixels = sample.places.read(image.value());
+    for (int component = 0; component < SpatialRank; ++component) {
+      d_grid[component] = d_grid[component] + sample.times(pixels, sample.slopes[component]);
+    }
   }
-  const auto over_channels = [&](const Value& slope) {
-    return unsqueeze(reduce(slope * gradient.value(), Combiner::Sum, {1}), 3);
-  };
+  for (Value& slope : d_grid) {
+    slope = unsqueeze(reduce(slope * gradient.value(), Combiner::Sum, {1}), SpatialRank + 1);
+  }
   return {wanted[0] ? d_image : Value(), interpolation == kNearest
                                              ? zeros(grid.shape(), grid.dtype())
-                                             : concat({over_channels(d_x), over_channels(d_y)}, 3)};
+                                             : concat(d_grid, SpatialRank + 1)};
 }
-LOWER(grid_sample_backward, "grid_sampler_2d_backward");
+LOWER(grid_sample_backward<2>, "grid_sampler_2d_backward");
+LOWER(grid_sample_backward<3>, "grid_sampler_3d_backward");
 
 }  // namespace
 }  // namespace bellows

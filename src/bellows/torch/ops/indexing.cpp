@@ -121,8 +121,10 @@ Places checked_elements(const Value& x, int dim, const Operand& index) {
 
 Value gather_elements(const Operand& self, int64_t dim, const Operand& index) {
   const Value source = at_least_1d(self.value());
-  return reshape(checked_elements(source, wrap_dim(dim, self.rank()), index).read(source),
-                 index.shape());
+  const int axis = wrap_dim(dim, self.rank());
+  // Eager looks at neither the dtype nor the rank of an empty index, here or in a scatter.
+  if (index.numel() == 0) return zeros(index.shape(), self.dtype());
+  return reshape(checked_elements(source, axis, index).read(source), index.shape());
 }
 LOWER(gather_elements, "gather");
 
@@ -147,6 +149,10 @@ Value scatter_with(const Operand& self, int64_t dim, const Operand& index, const
                    Combiner combiner) {
   const Value base = at_least_1d(self.value());
   const int axis = wrap_dim(dim, self.rank());
+  if (index.numel() == 0) {
+    require(source.is_number() || source.dtype() == self.dtype());
+    return self.value();
+  }
   const Places places = checked_elements(base, axis, index);
   const Value update = elements_from(source, self.dtype(), places);
 

@@ -4,6 +4,7 @@
 
 #include "bellows/ir/size/geometry.h"
 #include "bellows/runtime/recording/short_sizes.h"
+#include "bellows/torch/lowering/view_rules.h"
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {
@@ -154,20 +155,29 @@ Size wrapped(const Size& position, const Size& length) {
   return position + is_less(position, 0) * length;
 }
 
-Size slice_bound(const Size& position, const Size& length) {
-  return position == kUnbounded ? length : min(max(wrapped(position, length), 0), length);
-}
-
 Value with_slice(const Value& base, const Operand& source, int64_t dim, const Size& start,
                  const Size& end, int64_t step) {
   require(base.rank() > 0 && step > 0 && step <= std::numeric_limits<int>::max());
   const int axis = wrap_dim(dim, base.rank());
-  const Size first = slice_bound(start, base.size(axis));
-  const Size span = max(slice_bound(end, base.size(axis)) - first, 0);
+  const SliceSpan span = slice_span(base.size(axis), start, end, step);
   require(source.rank() == base.rank());
-  require_equal(source.shape(), with_size(base.shape(), axis, floor_div(span + (step - 1), step)));
-  return update_slice(base, source.as(base.dtype()), axis, first, static_cast<int>(step));
+  require_equal(source.shape(), with_size(base.shape(), axis, span.length));
+  return update_slice(base, source.as(base.dtype()), axis, span.start, static_cast<int>(step));
 }
+
+Value narrow_copy(const Operand& self, int64_t dim, const Size& start, const Size& length) {
+  require(self.rank() > 0);
+  const int axis = wrap_dim(dim, self.rank());
+  const Size& size = self.size(axis);
+  require_size(both(is_at_most(0 - size, start), is_at_most(start, size)), ErrorKind::Index,
+               "start out of range (expected to be in range of [-{}, {}], but got {})",
+               {size, size, start});
+  const Size first = wrapped(start, size);
+  require_size(both(is_at_most(0, length), is_at_most(first + length, size)), ErrorKind::Runtime,
+               "start ({}) + length ({}) exceeds dimension size ({}).", {first, length, size});
+  return slice(self.value(), axis, first, length);
+}
+LOWER(narrow_copy, "narrow_copy");
 
 Value slice_backward(const Operand& gradient, const Shape& sizes, int64_t dim, const Size& start,
                      const Size& end, int64_t step) {
@@ -175,7 +185,8 @@ Value slice_backward(const Operand& gradient, const Shape& sizes, int64_t dim, c
 }
 LOWER(slice_backward, "slice_backward");
 
-// These operators copy the gaps between the elements too, which a layout cannot say.
+// These operators copy the gaps between the elements too, which a layout cannot say. PyTorch's own
+// composite then does it with views.
 Layout exact_layout(const Operand& self) {
   require(dense_order({self.shape(), self.strides()}).has_value());
   return layout_like(self);
@@ -261,8 +272,12 @@ LOWER(diag_embed, "diag_embed");
 
 Value unfold_backward(const Operand& gradient, const Shape& sizes, int64_t dim, int64_t size,
                       int64_t step) {
-  require(!sizes.empty() && gradient.rank() == count_of(sizes) + 1 && step > 0 && size >= 0);
+  require(gradient.rank() == count_of(sizes) + 1 && step > 0 && size >= 0);
   const int axis = wrap_dim(dim, count_of(sizes));
+  if (sizes.empty()) {
+    require(gradient.size(0) == 1);
+    return reshape(gradient.value(), {});
+  }
   const Size count = max(floor_div(sizes[axis] - size, step) + 1, 0);
   const Places places =
       slices_at(sizes, axis, aligned_at(iota(count) * size_value(step), 0, 2) + iota(size));

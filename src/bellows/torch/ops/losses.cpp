@@ -1,5 +1,6 @@
 #include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/ops/formulas.h"
+#include "bellows/torch/ops/loss_reduction.h"
 #include "bellows/torch/ops/pointwise.h"
 #include "bellows/torch/ops/reduction.h"
 
@@ -7,11 +8,6 @@ namespace bellows {
 namespace {
 
 using OptionalOperand = std::optional<Operand>;
-
-/// The values of ATen's `reduction` argument.
-enum LossReduction : uint8_t { kNone, kMean, kSum };
-
-void require_known(int64_t reduction) { require(reduction >= kNone && reduction <= kSum); }
 
 Value count_as(ArrayRef<Size> shape, DType dtype) {
   return cast(size_value(product(shape)), dtype);

@@ -76,9 +76,10 @@ Value padded(const Value& x, int dim, const Size& before, const Size& after, con
 }
 
 Value segment_of_each(const Value& ends, const Size& total) {
-  const Value none = zeros({total + 1}, DType::I64);
-  const Value marks = elements_at(0, ends).write(none, constant(1, DType::I64), Combiner::Sum);
-  return scan(slice(marks, 0, 0, total), Combiner::Sum, 0);
+  const int last = ends.rank() - 1;
+  const Value none = zeros(with_size(ends.shape(), last, total + 1), DType::I64);
+  const Value marks = elements_at(last, ends).write(none, constant(1, DType::I64), Combiner::Sum);
+  return scan(slice(marks, last, 0, total), Combiner::Sum, last);
 }
 
 Value offsets_are_ordered(const Value& offsets, const Size& total) {

@@ -1,10 +1,12 @@
-// Max and average pooling, with fixed and with adaptive windows.
+// Max and average pooling, with fixed, adaptive and fractional windows, and unpooling.
 
 #include <algorithm>
 #include <cmath>
 
 #include "bellows/runtime/recording/selections.h"
+#include "bellows/torch/ops/reduction.h"
 #include "bellows/torch/ops/windows.h"
+#include "bellows/torch/tensor/eager_habits.h"
 
 namespace bellows {
 namespace {
@@ -97,27 +99,31 @@ Results max_by_taps(const Operand& x, ArrayRef<Sliding> windows) {
   return maxima_and_positions(best, corner + distance, x, count_of(windows));
 }
 
+/// The same, with all taps in one value. `position` is broadcast to them.
+Results max_over(const Value& taps, const Value& position, const Reduction& window,
+                 const Operand& x) {
+  const Value best = window.combine(taps, Combiner::Max);
+  // Complemented, the position of the last NaN is the least of all.
+  const Value is_best = eq(taps, window.spread(best));
+  const Value keys = select(is_nan(taps), ~position,
+                            select(is_best, position, std::numeric_limits<int32_t>::max()));
+  const Value least = window.combine(keys, Combiner::Min);
+  return maxima_and_positions(best, select(least < 0, ~least, least), x, count_of(window.dims()));
+}
+
 Results max_by_reducing(const Operand& x, const WindowList& windows) {
   const int spatial_rank = count_of(windows);
   const int leading = x.rank() - spatial_rank;
   Value taps = widened(x.value());
   SmallVector<Value, 3> coordinates;
   Dims tap_dims;
-  Dims kept_dims = dims_between(0, leading);
   for (int d = 0; d < spatial_rank; ++d) {
     taps = take_slices(taps, leading + 2 * d, windows[d].positions);
     coordinates.push_back(windows[d].positions);
-    kept_dims.push_back(leading + 2 * d);
     tap_dims.push_back(leading + 2 * d + 1);
   }
-  const Value best = reduce(taps, Combiner::Max, tap_dims);
-  const Value position = flat_positions(coordinates, spatial_shape(x, spatial_rank));
-  // Complemented, the position of the last NaN is the least of all.
-  const Value is_best = eq(taps, broadcast_in_dims(best, taps.shape(), kept_dims));
-  const Value keys = select(is_nan(taps), ~position,
-                            select(is_best, position, std::numeric_limits<int32_t>::max()));
-  const Value least = reduce(keys, Combiner::Min, tap_dims);
-  return maxima_and_positions(best, select(least < 0, ~least, least), x, spatial_rank);
+  return max_over(taps, flat_positions(coordinates, spatial_shape(x, spatial_rank)),
+                  {taps.shape(), tap_dims}, x);
 }
 
 template <int SpatialRank>
@@ -142,25 +148,119 @@ Results adaptive_max_pool(const Operand& x, const Ints& counts) {
 LOWER(adaptive_max_pool<2>, "adaptive_max_pool2d");
 LOWER(adaptive_max_pool<3>, "adaptive_max_pool3d");
 
+/// Zeros of this shape, with each element of `pooled` at its position in its own flattened plane.
+Value scatter_to_planes(const Operand& pooled, const Operand& indices, ArrayRef<Size> shape,
+                        int spatial_rank, Combiner combiner) {
+  require(indices.dtype() == DType::I64);
+  require_equal(indices.shape(), pooled.shape());
+  Shape planes(shape.drop_back(spatial_rank));
+  require_equal(ArrayRef<Size>(pooled.shape()).drop_back(spatial_rank), planes);
+  Dims follows = dims_between(0, count_of(planes));
+  follows.push_back(-1);
+  planes.push_back(product(shape.take_back(spatial_rank)));
+  const Places places{
+      pooled.shape(),
+      follows,
+      {checked_index(indices.value(), planes.back(), Negatives::Refuse, ErrorKind::Runtime,
+                     "Found an invalid max index: {} (the input has {} positions)")}};
+  return reshape(places.write(zeros(planes, pooled.dtype()), pooled.value(), combiner), shape);
+}
+
 template <int SpatialRank>
 Value scatter_to_maxima(const Operand& gradient, const Operand& x, const Operand& indices) {
   require_image(x, SpatialRank, /*is_adaptive=*/true);
   require(gradient.dtype() == x.dtype() && gradient.rank() == x.rank());
-  require(indices.dtype() == DType::I64);
-  require_equal(indices.shape(), gradient.shape());
-  const int leading = x.rank() - SpatialRank;
-  Shape planes(ArrayRef<Size>(x.shape()).take_front(leading));
-  require_equal(ArrayRef<Size>(gradient.shape()).take_front(leading), planes);
-  planes.push_back(product(spatial_shape(x, SpatialRank)));
-  Places places{
-      gradient.shape(),
-      dims_between(0, leading),
-      {checked_index(indices.value(), planes.back(), Negatives::Refuse, ErrorKind::Runtime,
-                     "Found an invalid max index: {} (the input has {} positions)")}};
-  places.follows.push_back(-1);
-  const Value sums = places.write(zeros(planes, x.dtype()), gradient.value(), Combiner::Sum);
-  return reshape(sums, x.shape());
+  return scatter_to_planes(gradient, indices, x.shape(), SpatialRank, Combiner::Sum);
 }
+
+template <int SpatialRank>
+Result max_unpool(const Operand& x, const Operand& indices, const Shape& lengths,
+                  const std::optional<Ints>& strides, const std::optional<Ints>& paddings) {
+  // Eager refuses to run then, since places may repeat.
+  require(!wants_determinism());
+  require_image(x, SpatialRank, /*is_adaptive=*/true);
+  require(count_of(lengths) == SpatialRank);
+  if (strides && paddings) {
+    require(strides->size() == SpatialRank && paddings->size() == SpatialRank);
+    require(std::ranges::min(*strides) > 0);
+  }
+  Shape shape(ArrayRef<Size>(x.shape()).drop_back(SpatialRank));
+  for (const Size& length : lengths) {
+    require(surely(is_less(0, length)));
+    shape.push_back(length);
+  }
+  return {scatter_to_planes(x, indices, shape, SpatialRank, Combiner::Replace),
+          pooled_layout(x, SpatialRank)};
+}
+LOWER(max_unpool<2>, "max_unpool2d");
+LOWER(max_unpool<3>, "max_unpool3d");
+
+/// [planes..., count]: where windows start, if each plane shifts them by its `sample` in [0, 1).
+Value fractional_starts(const Value& sample, const Size& room, int64_t count) {
+  const Value shift = unsqueeze(sample, sample.rank());
+  const Value step = size_as(room, sample.dtype()) / size_as(max(count - 1, 1), sample.dtype());
+  const Value starts = cast((cast(iota(count), sample.dtype()) + shift) * step, DType::I64) -
+                       cast(shift * step, DType::I64);
+  return checked_index(select(iota(count) < size_value(count - 1), starts, size_value(room)),
+                       room + 1, Negatives::Refuse, ErrorKind::Runtime,
+                       "fractional_max_pool: the random samples must lie in [0, 1)");
+}
+
+template <int SpatialRank>
+Results fractional_max_pool(const Operand& x, const Ints& sizes, const Ints& counts,
+                            const Operand& samples) {
+  require_image(x, SpatialRank);
+  // Eager places the windows in the image's own precision.
+  require(!is_narrow_float(x.dtype()) && samples.dtype() == x.dtype() && samples.rank() == 3);
+  require(sizes.size() == SpatialRank && counts.size() == SpatialRank);
+  const ArrayRef<Size> lengths = spatial_shape(x, SpatialRank);
+  require(surely(is_at_most(product(lengths), std::numeric_limits<int32_t>::max())));
+  const int leading = x.rank() - SpatialRank;
+  const Size batch = leading == 2 ? x.size(0) : 1;
+  require_size(is_at_most(batch, samples.size(0)), ErrorKind::Runtime,
+               "Expect _random_samples.size(0) no less then input batch size.");
+  require_equal({samples.size(1), samples.size(2)}, {x.size(leading - 1), SpatialRank});
+  const Value shifts =
+      leading == 2 ? slice(samples.value(), 0, 0, batch) : take_at(samples.value(), 0, 0);
+
+  // [planes..., taps..., windows...].
+  Places places{Shape(ArrayRef<Size>(x.shape()).take_front(leading)), dims_between(0, leading)};
+  places.shape.append(sizes.begin(), sizes.end());
+  places.shape.append(counts.begin(), counts.end());
+  Value position;
+  for (int d = 0; d < SpatialRank; ++d) {
+    const Size room = lengths[d] - sizes[d];
+    require(sizes[d] > 0 && counts[d] > 0);
+    require(surely(is_at_most(SpatialRank == 2 ? counts[d] - 1 : counts[d], room)));
+    // An image's first sample is for its columns.
+    const Value sample = take_at(shifts, leading, SpatialRank == 2 ? 1 - d : d);
+    Dims start_dims = dims_between(0, leading);
+    start_dims.push_back(leading + SpatialRank + d);
+    const Value along =
+        broadcast_in_dims(fractional_starts(sample, room, counts[d]), places.shape, start_dims) +
+        coordinate(places.shape, leading + d);
+    places.follows.push_back(-1);
+    places.indices.push_back(along);
+    const Value narrow = cast(along, DType::I32);
+    position = position ? position * size_as(lengths[d], DType::I32) + narrow : narrow;
+  }
+  Results results = max_over(places.read(x.value()), position,
+                             {places.shape, dims_between(leading, x.rank())}, x);
+  results[0].layout = results[1].layout = {};
+  return results;
+}
+LOWER(fractional_max_pool<2>, "fractional_max_pool2d");
+LOWER(fractional_max_pool<3>, "fractional_max_pool3d");
+
+template <int SpatialRank>
+Value fractional_max_pool_backward(const Operand& gradient, const Operand& x, Ignored /*sizes*/,
+                                   const Ints& counts, const Operand& indices) {
+  require(gradient.rank() > SpatialRank);
+  require_equal(spatial_shape(gradient, SpatialRank), Shape(counts.begin(), counts.end()));
+  return scatter_to_maxima<SpatialRank>(gradient, x, indices);
+}
+LOWER(fractional_max_pool_backward<2>, "fractional_max_pool2d_backward");
+LOWER(fractional_max_pool_backward<3>, "fractional_max_pool3d_backward");
 
 template <int SpatialRank>
 Result adaptive_max_pool_backward(const Operand& gradient, const Operand& x,

@@ -88,6 +88,18 @@ Value addmv(const Operand& self, const Operand& a, const Operand& b, const Opera
 }
 LOWER(addmv, "addmv");
 
+Result addr(const Operand& self, const Operand& a, const Operand& b, const Operand& beta,
+            const Operand& alpha) {
+  require_same_numbers(a, b);
+  require(a.rank() == 1 && b.rank() == 1);
+  for (const Operand* factor : {&beta, &alpha}) {
+    require(factor->dtype() != DType::Bool && can_cast(factor->dtype(), a.dtype()));
+  }
+  const Value outer = aligned_at(widened(a.value()), 0, 2) * widened(b.value());
+  return {added_to(self, outer, a.dtype(), beta, alpha), pointwise_layout(outer.shape(), {&self})};
+}
+LOWER(addr, "addr");
+
 // 0 and then the end of each group, as sizes that depend on the data.
 SmallVector<Size> group_bounds(const Operand& offsets, const Size& total) {
   require(offsets.rank() == 1 && offsets.dtype() == DType::I32);

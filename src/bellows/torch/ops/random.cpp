@@ -88,6 +88,23 @@ Value uniform_between(const Operand& self, double from, double to, RandomSource 
 }
 LOWER(uniform_between, "uniform_");
 
+Value randomized_relu(const Operand& self, const Operand& noise, const Operand& lower,
+                      const Operand& upper, bool training, RandomSource source) {
+  const DType dtype = self.dtype();
+  require(is_float(dtype) && dtype != DType::F16 && noise.dtype() == dtype);
+  require_equal(noise.shape(), self.shape());
+  const Value x = widened(self.value());
+  if (!training) {
+    const Value slope = coefficient((host_number(lower) + host_number(upper)) / 2, dtype);
+    return cast(select(x > 0, x, x * slope), dtype);
+  }
+  const Value drawn = uniform_between(self, host_number(lower), host_number(upper), source);
+  const Value slopes = select(x <= 0, drawn, 1);
+  noise.assign(slopes);
+  return cast(x * widened(slopes), dtype);
+}
+LOWER(randomized_relu, "rrelu_with_noise");
+
 DType float_factory_type(const Shape& shape, std::optional<DType> dtype) {
   require(!dtype || is_float(*dtype));
   require_valid_shape(shape);

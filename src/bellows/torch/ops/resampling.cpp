@@ -28,6 +28,36 @@ std::array<Value, 4> cubic_slopes(const Value& t) {
   return {far(t + 1), near(t), -near(1 - t), -far(2 - t)};
 }
 
+Value Stretch::step(DType dtype) const {
+  if (align_corners) {
+    return size_as(is_less(1, count) * (length - 1), dtype) / size_as(max(count - 1, 1), dtype);
+  }
+  return factor > 0 ? float_parameter(1 / *factor, dtype)
+                    : size_as(length, dtype) / size_as(count, dtype);
+}
+
+Value Stretch::centres(DType dtype) const {
+  const Value outputs = cast(iota(count), dtype);
+  return align_corners ? step(dtype) * outputs : step(dtype) * (outputs + 0.5) - 0.5;
+}
+
+SmallVector<Stretch, 3> stretches_of(ArrayRef<Size> input_shape, ArrayRef<Size> counts,
+                                     int spatial_rank, bool align_corners,
+                                     ArrayRef<std::optional<double>> factors) {
+  require(count_of(counts) == spatial_rank && count_of(input_shape) == spatial_rank + 2);
+  require(surely(is_less(0, input_shape[1])));
+  SmallVector<Stretch, 3> stretches;
+  for (int d = 0; d < spatial_rank; ++d) {
+    const Stretch stretch{input_shape[2 + d], counts[d], factors[d], align_corners};
+    require_size(both(is_less(0, stretch.length), is_less(0, stretch.count)), ErrorKind::Runtime,
+                 "Input and output sizes should be greater than 0, but got input ({}) and output "
+                 "({})",
+                 {stretch.length, stretch.count});
+    stretches.push_back(stretch);
+  }
+  return stretches;
+}
+
 namespace {
 
 /// For each output along a dimension, an input and its weight. A lone tap has no weights.
@@ -139,28 +169,6 @@ enum class Filter : uint8_t { Nearest, NearestExact, Linear, Cubic };
 
 using Factor = std::optional<double>;
 
-/// One dimension of an upsampling.
-struct Stretch {
-  Size length;
-  Size count;
-  Factor factor;
-  bool align_corners;
-
-  /// The distance in the input between two outputs.
-  Value step(DType dtype) const {
-    if (align_corners) {
-      return size_as(is_less(1, count) * (length - 1), dtype) / size_as(max(count - 1, 1), dtype);
-    }
-    return factor > 0 ? float_parameter(1 / *factor, dtype)
-                      : size_as(length, dtype) / size_as(count, dtype);
-  }
-
-  Value centres(DType dtype) const {
-    const Value outputs = cast(iota(count), dtype);
-    return align_corners ? step(dtype) * outputs : step(dtype) * (outputs + 0.5) - 0.5;
-  }
-};
-
 Taps nearest_taps(const Stretch& stretch, bool exact, DType dtype) {
   // Where a factor only rounds to 1 or 2, eager's kernels disagree with each other.
   for (const int whole : {1, 2}) {
@@ -198,15 +206,10 @@ Taps interpolating_taps(const Stretch& stretch, Filter filter, DType dtype) {
 Resampling upsampling_of(ArrayRef<Size> input_shape, DType dtype, const Shape& counts,
                          int spatial_rank, Filter filter, bool align_corners,
                          ArrayRef<Factor> factors) {
-  require(is_float(dtype) && count_of(counts) == spatial_rank);
-  require(count_of(input_shape) == spatial_rank + 2 && surely(is_less(0, input_shape[1])));
+  require(is_float(dtype));
   Resampling resampling;
-  for (int d = 0; d < spatial_rank; ++d) {
-    const Stretch stretch{input_shape[2 + d], counts[d], factors[d], align_corners};
-    require_size(both(is_less(0, stretch.length), is_less(0, stretch.count)), ErrorKind::Runtime,
-                 "Input and output sizes should be greater than 0, but got input ({}) and output "
-                 "({})",
-                 {stretch.length, stretch.count});
+  for (const Stretch& stretch :
+       stretches_of(input_shape, counts, spatial_rank, align_corners, factors)) {
     resampling.push_back(
         filter >= Filter::Linear
             ? interpolating_taps(stretch, filter, arithmetic_type(dtype))

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "bellows/torch/ops/float_functions.h"
 #include "bellows/torch/ops/formulas.h"
-#include "bellows/torch/ops/pointwise.h"
 
 namespace bellows {
 namespace {
@@ -11,11 +11,6 @@ using Function = Value (*)(const Value&);
 using std::numbers::ln2;
 using std::numbers::pi;
 
-template <Function Apply>
-Result float_function(const Operand& self) {
-  const auto op = Pointwise::to_floats({&self});
-  return op.result(Apply(op(self)));
-}
 LOWER(float_function<sqrt>, "sqrt");
 LOWER(float_function<rsqrt>, "rsqrt");
 LOWER(float_function<reciprocal>, "reciprocal");

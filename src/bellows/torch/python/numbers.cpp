@@ -4,7 +4,9 @@
 #include <torch/csrc/utils/pybind.h>
 #include <torch/csrc/utils/python_symnode.h>
 
+#include "bellows/runtime/recording/dynamic_sizes.h"
 #include "bellows/torch/host/placeholders.h"
+#include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/sym_nodes.h"
 #include "bellows/torch/tensor/thread_state.h"
 
@@ -81,6 +83,11 @@ void bind_numbers(py::module_& module) {
   module.def("mark_placeholder", [](const at::Tensor& placeholder, py::handle number) {
     mark_placeholder(placeholder, node_of(number));
   });
+  module.def("expect_valid",
+             torch::wrap_pybind_function([](py::handle condition, const std::string& message) {
+               const Size holds = to_size(c10::SymBool(node_of(condition)));
+               with_graph([&] { expect(holds, ErrorKind::Value, message); });
+             }));
   module.def("value_of", torch::wrap_pybind_function([](py::handle number) -> py::object {
                const SymNode node = node_of(number);
                if (node->is_int()) return py::int_(node->int_());
