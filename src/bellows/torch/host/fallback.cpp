@@ -64,12 +64,19 @@ IValue host_generator(const IValue& given) {
   return at::detail::createCPUGenerator(with_graph([&] { return draw_seed(generator); }));
 }
 
-// Integers on the CPU may be indices or lengths. Floats there are a tensor that was not moved.
-void check_device(const c10::FunctionSchema& schema, const at::Tensor& tensor) {
-  const bool is_data = tensor.dim() > 0 && (tensor.is_floating_point() || tensor.is_complex());
+// Integers on the CPU may be indices or lengths. Floats there, and any `out=` tensor, were not
+// moved.
+void check_device(const c10::FunctionSchema& schema, const at::Tensor& tensor, bool is_out) {
+  const bool is_data =
+      is_out || (tensor.dim() > 0 && (tensor.is_floating_point() || tensor.is_complex()));
   TORCH_CHECK(!is_data || !schema.name().starts_with("aten::"),
               "Expected all tensors to be on the same device, but found at least two devices, ",
               the_device(), " and ", tensor.device(), "! (in ", schema.name(), ")");
+}
+
+c10::Device host_device(c10::Device given) {
+  TORCH_CHECK(given.index() <= 0, "there is no device ", given, ", only ", the_device());
+  return c10::kCPU;
 }
 
 }  // namespace
@@ -104,7 +111,7 @@ void fall_back(const c10::OperatorHandle& op, std::vector<IValue>* stack, const 
   for (size_t i = 0; i < count; ++i) {
     for_each_tensor((*stack)[first + i], [&](const at::Tensor& tensor) {
       is_ours(tensor) ? tensors.add(tensor, is_written(schema, schema.arguments()[i]))
-                      : check_device(schema, tensor);
+                      : check_device(schema, tensor, schema.arguments()[i].is_out());
     });
   }
   with_graph(
@@ -122,7 +129,7 @@ void fall_back(const c10::OperatorHandle& op, std::vector<IValue>* stack, const 
     if (is_generator(argument)) value = host_generator(value);
     value = mapped(value, [&](const IValue& element) -> IValue {
       if (element.isDevice() && element.toDevice().type() == kDeviceType)
-        return c10::Device(c10::kCPU);
+        return host_device(element.toDevice());
       if (!element.isTensor() || !element.toTensor().defined() || !is_ours(element.toTensor()))
         return element;
       at::Tensor& host = stand_ins[element.unsafeToTensorImpl()];

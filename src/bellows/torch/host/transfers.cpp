@@ -1,6 +1,7 @@
 #include "bellows/torch/host/transfers.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_local_scalar_dense.h>
 #include <ATen/ops/from_blob.h>
 
 #include <map>
@@ -84,7 +85,7 @@ IValue item(ArrayRef<IValue> arguments) {
   const auto dtype = to_dtype(self.scalar_type());
   if (!dtype || self.dim() > 0 || self.is_neg()) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return read_on_host(self).item();
+    return at::_local_scalar_dense(read_on_host(self));
   }
   const Bits bits = read_element(self);
   if (*dtype == DType::Bool) return bits != 0;

@@ -16,6 +16,7 @@ std::string out_of_bounds(int dim) {
 Places checked_slices(const Value& x, int dim, const Operand& index, Negatives negatives,
                       ErrorKind kind, std::string message) {
   require(index.rank() <= 1 && is_index_type(index.dtype()));
+  require_room_for(index.value(), x.size(dim));
   const Value positions =
       checked_index(at_least_1d(index.value()), x.size(dim), negatives, kind, std::move(message));
   Places places = slices_at(x.shape(), dim, positions);
@@ -107,6 +108,7 @@ LOWER(index_fill, "index_fill.int_Scalar", "index_fill.int_Tensor");
 Places checked_elements(const Value& x, int dim, const Operand& index) {
   const Value positions = at_least_1d(index.value());
   require(is_index_type(index.dtype()) && positions.rank() == x.rank());
+  require_room_for(positions, x.size(dim));
   for (int d = 0; d < x.rank(); ++d) {
     if (d != dim) {
       require_size(is_at_most(positions.size(d), x.size(d)), ErrorKind::Runtime,
@@ -246,6 +248,7 @@ LOWER(index_reduce, "index_reduce");
 
 Places flat_places(const Operand& self, const Operand& index) {
   require(index.dtype() == DType::I64);
+  require_room_for(index.value(), self.numel());
   return slices_at({self.numel()}, 0,
                    checked_index(index.value(), self.numel(), Negatives::Wrap, ErrorKind::Index,
                                  "out of range: tried to access index {} on a tensor of {} "

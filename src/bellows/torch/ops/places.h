@@ -44,6 +44,11 @@ Value segment_of_each(const Value& ends, const Size& total);
 /// Rank-0 Bool: whether I64 `offsets` never decrease and lie in [0, total].
 Value offsets_are_ordered(const Value& offsets, const Size& total);
 
+/// Declines if there are indices into an empty dimension, since no value could make them good.
+inline void require_room_for(const Value& indices, const Size& extent) {
+  require(extent != 0 || !surely(is_less(0, indices.numel())));
+}
+
 inline Value at_least_1d(const Value& x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 inline Value size_as(const Size& size, DType dtype) { return cast(size_value(size), dtype); }
 inline Value holds_everywhere(const Value& condition) {

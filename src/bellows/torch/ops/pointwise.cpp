@@ -17,7 +17,9 @@ bool overflows(double number, bool is_integral, DType dtype) {
   // A negative integer may wrap into an unsigned type.
   const double least =
       dtype == DType::U8 && is_integral ? -largest : bits_to_double(lowest_bits(dtype), dtype);
-  const bool fits = number >= least && number <= largest;
+  // The greatest I64 is no double, and rounds to one that is too large.
+  const bool is_beyond = !is_integral && number >= 0x1p63;
+  const bool fits = number >= least && number <= largest && !is_beyond;
   return !fits;
 }
 

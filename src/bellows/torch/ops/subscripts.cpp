@@ -94,6 +94,7 @@ Selection selection_of(const Operand& self, const Subscripts& subscripts) {
     if (index.operand != nullptr) {
       // Whether eager looks at indices that select nothing depends on the case.
       require(!is_empty || positions.numel() == 0);
+      require_room_for(positions, self.size(index.dim));
       positions = checked_index(positions, self.size(index.dim), Negatives::Wrap, ErrorKind::Index,
                                 "index {} is out of bounds for dimension " +
                                     std::to_string(places.indices.size()) + " with size {}");
@@ -201,13 +202,29 @@ Value put_by_selecting(const Operand& self, const Subscripts& subscripts, const 
   return select(broadcast_in_dims(mask.value(), self.shape(), dims), update, base);
 }
 
+// `expand_to` would check the same, but its message would not say that an assignment is at fault.
+void require_values_fit(const Operand& values, ArrayRef<Size> shape) {
+  const int skipped = count_of(shape) - values.rank();
+  require(skipped >= 0);
+  for (int dim = 0; dim < values.rank(); ++dim) {
+    const Size& size = values.size(dim);
+    const Size& wanted = shape[skipped + dim];
+    if (size == wanted || surely_equal(size, wanted) || force_condition(is_equal(size, 1)))
+      continue;
+    require_size(is_equal(size, wanted), ErrorKind::Runtime,
+                 "shape mismatch: value tensor of size {} cannot be broadcast to indexing result "
+                 "of size {}",
+                 {size, wanted});
+  }
+}
+
 Result index_put(const Operand& self, const Subscripts& subscripts, const Operand& values,
                  bool accumulate) {
   require(values.dtype() == self.dtype());
   Value result = put_by_selecting(self, subscripts, values, accumulate);
   if (!result) {
     const Places places = selection_of(self, subscripts).places;
-    require(values.rank() <= count_of(places.shape));
+    require_values_fit(values, places.shape);
     result = places.write(self.value(), expand_to(values.value(), places.shape),
                           accumulate ? Combiner::Sum : Combiner::Replace);
   }
