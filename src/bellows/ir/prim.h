@@ -122,11 +122,9 @@ enum class Prim : uint8_t {
   PoolRegionsGradient,  ///< The same operands, with the result's gradient for the images.
   /// The forward variables of connectionist temporal classification, with the operands of
   /// AlignmentOperand. scores [b,t,c] and I64 labels [b,s] give [b,t,s]: the logarithm of the sum
-  /// of
-  /// exp(score) over the paths from one of the first two states to that state at that frame. A
+  /// of exp(score) over the paths from one of the first two states to that state at that frame. A
   /// path stays, moves on one state, or two if the labels differ. Every other label, from the
-  /// first,
-  /// is the same blank. Beyond a sequence's I64 counts of frames and states, it is -inf.
+  /// first, is the same blank. Beyond a sequence's I64 counts of frames and states, it is -inf.
   SumAlignments,
 
   /// One result of its operand, which has several. Such an operand has rank 0 and no elements of

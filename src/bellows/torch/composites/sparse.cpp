@@ -3,6 +3,7 @@
 #include <ATen/ops/_unique.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/searchsorted.h>
+#include <llvm/ADT/StringRef.h>
 
 #include "bellows/torch/host/fallback.h"
 #include "bellows/torch/host/placeholders.h"
@@ -129,7 +130,7 @@ Tensor to_dense(Arguments arguments) {
 // Each entry's position in the row-major order of a COO matrix.
 Tensor positions_of(const Tensor& matrix) {
   const Tensor indices = parts_of(matrix)[0];
-  return indices[0] * matrix.size(1) + indices[1];
+  return indices[0].mul(matrix.size(1)).add(indices[1]);
 }
 
 // What a coalesced COO matrix has at the places of another.
@@ -186,10 +187,10 @@ Tensor add(Arguments arguments) {
   require(arguments[2].isInt() || arguments[2].isDouble());
   const SparseParts first = parts_of(a);
   const SparseParts second = parts_of(b);
-  const Tensor addend = second.back() * arguments[2].toScalar();
+  const Tensor addend = second.back().mul(arguments[2].toScalar());
   const bool are_coalesced = a.is_sparse() && a.is_coalesced() && b.is_coalesced();
   if (have_same_places(first, second)) {
-    const Tensor sum = with_values(a, first.back() + addend);
+    const Tensor sum = with_values(a, first.back().add(addend));
     return a.is_sparse() ? sum._coalesced_(are_coalesced) : sum;
   }
   require(are_coalesced, "the matrices may have entries in different places");

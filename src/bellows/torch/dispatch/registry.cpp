@@ -259,12 +259,12 @@ void register_operator(const c10::OperatorHandle& op) {
 
 // Another library may define its operators at any time, so their lowerings are found at the call.
 void run_other_library(const c10::OperatorHandle& op, Stack* stack) {
-  if (const auto own = lowerings().find(c10::toString(op.operator_name()));
-      own != lowerings().end()) {
-    prepare_thread();
-    if (try_lowering(LoweredOperator(own->second, op.schema(), false), *stack)) return;
-  }
-  run_fallback(op, stack);
+  const auto own = lowerings().find(c10::toString(op.operator_name()));
+  if (own == lowerings().end()) return run_fallback(op, stack);
+  prepare_thread();
+  Declined why;
+  if (try_lowering(LoweredOperator(own->second, op.schema(), false), *stack, why)) return;
+  run_declined(op, stack, why);
 }
 
 }  // namespace
