@@ -57,6 +57,10 @@ def test_on_the_device(python):
     selection = [
         HERE / "on_device.py",
         "tests/device/test_stay_lazy.py",
+        "tests/ops/test_ctc.py::test_over_a_count_of_sequences",
+        "tests/ops/test_detection.py::test_nms_at_the_threshold",
+        "tests/ops/test_detection.py::test_nms_over_counts",
+        "tests/ops/test_detection.py::test_roi_align_over_counts[-1]",
         "tests/ops/test_jagged.py::test_attention_keeps_a_special_value_in_its_sequence",
         "tests/ops/test_sequences.py::test_new_lengths_plan_nothing[lstm]",
         "tests/ops/test_sequences.py::test_over_a_count_of_sequences_or_of_steps",

@@ -28,8 +28,9 @@ class Matrix {
   explicit Matrix(const Tensor& tensor) : layout_(tensor.layout()) {
     require(is_sparse(tensor) && is_on_device(impl_of(tensor)));
     parts_ = parts_of(tensor);
-    require(tensor.dim() == 2 && parts_.back().dim() == 1,
-            "Bellows compiles it only for a sparse matrix with no batch, blocks or dense dimensions");
+    require(
+        tensor.dim() == 2 && parts_.back().dim() == 1,
+        "Bellows compiles it only for a sparse matrix with no batch, blocks or dense dimensions");
     require(tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kDouble,
             "Bellows compiles it only for a sparse matrix of float32 or float64");
     shape_.assign(tensor.sizes().begin(), tensor.sizes().end());
@@ -95,7 +96,8 @@ template <int Rank>
 Tensor multiply(Arguments arguments) {
   const Tensor& b = arguments[1].toTensor();
   const Layout layout = b.is_sparse() ? Layout{1, 0} : Layout();
-  return product(arguments[0].toTensor(), b, Rank, [&](const Value& x) { return Result(x, layout); });
+  return product(arguments[0].toTensor(), b, Rank,
+                 [&](const Value& x) { return Result(x, layout); });
 }
 
 template <int Rank>

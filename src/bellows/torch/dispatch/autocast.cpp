@@ -126,9 +126,10 @@ IValue moved_to(c10::Device device, const IValue& value) {
 // A library's rule for the CPU is code that may cast only CPU tensors, so the whole call runs
 // there. Autograd sees the moves and the casts.
 void cast_on_host(const c10::OperatorHandle& op, Stack* stack) {
-  const std::string name = c10::toString(op.operator_name());
+  const std::string cause =
+      c10::toString(op.operator_name()) + ": its rule for autocast is for CPU tensors";
   with_graph(
-      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + name); });
+      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + cause); });
   const size_t first = stack->size() - op.schema().arguments().size();
   for (IValue& value : arguments_of(op, *stack)) value = moved_to(c10::kCPU, value);
   const auto start = std::chrono::steady_clock::now();
@@ -137,7 +138,7 @@ void cast_on_host(const c10::OperatorHandle& op, Stack* stack) {
     op.callBoxed(stack);
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  with_graph([&] { runtime().events.record(EventKind::Fallback, name, elapsed.count()); });
+  with_graph([&] { runtime().events.record(EventKind::Fallback, cause, elapsed.count()); });
   for (size_t i = first; i < stack->size(); ++i) (*stack)[i] = moved_to(the_device(), (*stack)[i]);
 }
 
