@@ -7,7 +7,7 @@ import torch_bellows
 from tests.against_eager import cases
 
 
-@torch.library.custom_op("bellows_reasons::double", mutates_args=())
+@torch.library.custom_op("bellows_reasons::double", mutates_args=(), device_types="cpu")
 def doubled(x: torch.Tensor) -> torch.Tensor:
     return 2 * x
 

@@ -1,8 +1,9 @@
-"""What to do about each cause of lost time."""
+"""What the user can do about each cause of lost time. That never includes editing a library."""
 
 import re
 
 from torch_bellows import _C
+from torch_bellows._report.places import Place
 
 # The runtime knows only that a size was asked for. The user's line mostly shows who asked.
 _FOR_FORCED_SIZES = {
@@ -37,10 +38,22 @@ _FOR_NEW_GRAPHS = {
     "sizes": "A plain size of 0 or 1 takes other paths. Pad such a batch, or use drop_last.",
 }
 
+# Lines of libraries that an argument of the user's turns off, by their place and their text.
+_FOR_LIBRARIES = {
+    r"^transformers/trainer\.py:.*isnan\(tr_loss_step": (
+        "Pass logging_nan_inf_filter=False to TrainingArguments."
+    ),
+}
 
-def for_forced_size(source: str) -> str:
+# Such a line only starts gradients or updates. They are PyTorch's code, which a report passes over.
+_RUNS_PYTORCHS_CODE = r"^([\w, ]+ = )?[\w.]+(\(\w*\))?\.(backward\(|grad\(\w+,|step\((closure)?\))"
+
+
+def for_forced_size(place: Place) -> str:
     if not _C.sizes_are_symbolic():
         return "Counts are plain ints here. With BELLOWS_SIZES=symbolic they stay in the graph."
+    if (source := _editable_source(place)) is None:
+        return _library_setting(place)
     for pattern, advice in _FOR_FORCED_SIZES.items():
         if re.search(pattern, source):
             return advice
@@ -50,19 +63,38 @@ def for_forced_size(source: str) -> str:
     )
 
 
-def for_new_graph(topic: str) -> str:
-    return _FOR_NEW_GRAPHS.get(topic, "")
+def for_new_graph(topic: str, place: Place) -> str:
+    advice = _FOR_NEW_GRAPHS.get(topic, "")
+    # The place is where the graph ran. Under a library's loop, the model may still be the user's.
+    return f"If your code or data causes it: {advice}" if advice and place.library else advice
 
 
-def for_fallback(operator: str) -> str:
+def for_fallback(operator: str, place: Place) -> str:
+    if _editable_source(place) is None:
+        return ""
     if operator.startswith("aten::"):
         return "Write it in simpler operators, or move it to the start or the end of the step."
     return "A custom operator cannot be fused. Call it at the start or the end of the step."
 
 
-def for_early_execution(cause: str, has_steps: bool) -> str:
+def for_early_execution(cause: str, place: Place, has_steps: bool) -> str:
     if "its limit" in cause:
-        return "Call torch_bellows.sync() once in each turn of the loop."
+        loop = "any loop of yours around this call" if place.library else "the loop"
+        return f"Call torch_bellows.sync() once in each turn of {loop}." if place.user else ""
+    if _editable_source(place) is None:
+        return _library_setting(place)
     if "read on the host" in cause and has_steps:
         return "Read it after optimizer.step(), when it has been computed anyway."
     return ""
+
+
+def _editable_source(place: Place) -> str | None:
+    """The text of the line that asked for the work, if the user wrote it."""
+    if place.library or not place.user or re.search(_RUNS_PYTORCHS_CODE, place.user.text):
+        return None
+    return place.user.text
+
+
+def _library_setting(place: Place) -> str:
+    line = " ".join(place.library or ())
+    return next((advice for key, advice in _FOR_LIBRARIES.items() if re.search(key, line)), "")

@@ -38,14 +38,9 @@ class Report:
             return "Nothing was executed."
         text = [row for part in findings.summary(self._events, lines) for row in _wrap(part, "")]
         for line in lines:
-            text += ["", f"{line.place}    {line.source}".rstrip()]
-            for finding in line.findings:
-                lost = f", {findings.duration(finding.lost)} lost" if finding.lost else ""
-                text.append(f"  {finding.title}{lost}")
-                for detail in finding.details:
-                    text += _wrap(detail, "    ")
-                if finding.advice:
-                    text += _wrap(f"Fix: {finding.advice}", "    ")
+            text += ["", "    ".join(line.source).rstrip()]
+            for part in line.parts:
+                text += _rows(part)
         return "\n".join(text)
 
     __repr__ = __str__
@@ -62,6 +57,19 @@ class Report:
     def _close(self) -> None:
         self._update()
         self._log = None
+
+
+def _rows(part: findings.Part) -> Iterator[str]:
+    indent = "    " if part.library else "  "
+    if part.library:
+        yield f"  in {'    '.join(part.library)}".rstrip()
+    for finding in part.findings:
+        lost = f", {findings.duration(finding.lost)} lost" if finding.lost else ""
+        yield f"{indent}{finding.title}{lost}"
+        for detail in finding.details:
+            yield from _wrap(detail, indent + "  ")
+        if finding.advice:
+            yield from _wrap(f"Fix: {finding.advice}", indent + "  ")
 
 
 def _wrap(text: str, indent: str) -> list[str]:

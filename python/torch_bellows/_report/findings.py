@@ -2,8 +2,7 @@
 
 import collections
 import dataclasses
-import linecache
-import os
+import re
 
 from torch_bellows._report.advice import (
     for_early_execution,
@@ -12,6 +11,7 @@ from torch_bellows._report.advice import (
     for_new_graph,
 )
 from torch_bellows._report.events import Event, Graph
+from torch_bellows._report.places import NO_LINE, Place, SourceLine, place_of
 from torch_bellows._report.printable import printable
 
 _FELL_BACK = "an operator fell back: "
@@ -41,14 +41,27 @@ class Finding:
 
 
 @dataclasses.dataclass
-class Line:
-    place: str
-    source: str
+class Part:
+    """The findings at one line of a library, or else at the user's line itself."""
+
+    library: SourceLine | None
     findings: list[Finding]
 
     @property
     def lost(self) -> float:
         return sum(finding.lost for finding in self.findings)
+
+
+@dataclasses.dataclass
+class Line:
+    """A line of the user's, with all that happened in it and in what it called."""
+
+    source: SourceLine
+    parts: list[Part]
+
+    @property
+    def lost(self) -> float:
+        return sum(part.lost for part in self.parts)
 
 
 def counted(count: int, noun: str) -> str:
@@ -61,10 +74,6 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
 
 
-def place_of(location: str) -> str:
-    return printable(location.removeprefix(os.getcwd() + os.sep)) or "(no Python line)"
-
-
 def by_line(events: list[Event], graphs: list[Graph]) -> list[Line]:
     """The lines that lost most time come first."""
     at_location = collections.defaultdict(list)
@@ -73,12 +82,15 @@ def by_line(events: list[Event], graphs: list[Graph]) -> list[Line]:
             at_location[event.location].append(event)
     overheads = _overheads(events, graphs)
     has_steps = any("optimizer.step()" in event.cause for event in events)
-    lines = []
+    parts = collections.defaultdict(list)
     for location, own in at_location.items():
-        path, _, number = location.rpartition(":")
-        source = linecache.getline(path, int(number)).strip() if location else ""
-        found = _findings(own, source, overheads, has_steps)
-        lines.append(Line(place_of(location), printable(source.expandtabs(1)), found))
+        place = place_of(location)
+        found = _findings(own, place, overheads, has_steps)
+        parts[place.user or NO_LINE].append(Part(place.library, found))
+    lines = [
+        Line(source, sorted(own, key=lambda part: (part.library is not None, -part.lost)))
+        for source, own in parts.items()
+    ]
     return sorted(lines, key=lambda line: -line.lost)
 
 
@@ -108,8 +120,13 @@ def _overheads(events: list[Event], graphs: list[Graph]) -> list[float]:
     ]
 
 
+def _is_of_state(difference: str) -> bool:
+    """Whether two graphs differ in the tensors they read, as once an optimizer has its state."""
+    return bool(re.search(r"\d (more|fewer) input\b", difference))
+
+
 def _findings(
-    events: list[Event], source: str, overheads: list[float], has_steps: bool
+    events: list[Event], place: Place, overheads: list[float], has_steps: bool
 ) -> list[Finding]:
     found: dict[tuple[str, str], Finding] = {}
 
@@ -121,22 +138,25 @@ def _findings(
         finding.advice = advice
 
     forcing = {event.cause for event in events if event.kind == "forced_sizes"}
-    topics = collections.Counter(event.topic for event in events)
+    topics = collections.Counter(event.topic for event in events if not _is_of_state(event.cause))
     for kind, cause, _, seconds, topic, graph in events:
         if kind in ("plans", "compiles"):
-            # One change is normal: the first step makes the optimizer's state.
-            advice = for_new_graph(topic) if topics[topic] > 1 else ""
-            add("compile" if kind == "compiles" else "new plan", topic, cause, seconds, advice)
+            # One change is normal, as when a cache is filled.
+            is_habit = topics[topic] > 1 and not _is_of_state(cause)
+            advice = for_new_graph(topic, place) if is_habit else ""
+            noun = "compile" if kind == "compiles" else "new plan"
+            add(noun, "state" if _is_of_state(cause) else topic, cause, seconds, advice)
         elif cause in forcing:
             lost, count = (overheads[graph], 0) if kind == "executions" else (0, 1)
-            add("forced size", "", cause, lost, for_forced_size(source), count)
+            add("forced size", "", cause, lost, for_forced_size(place), count)
         elif kind == "fallbacks" or cause.startswith(_FELL_BACK):
             name, _, reason = cause.removeprefix(_FELL_BACK).partition(": ")
             lost, count = (overheads[graph], 0) if kind == "executions" else (seconds, 1)
-            add("fallback", name, f"{name} ran eagerly: {reason}", lost, for_fallback(name), count)
+            advice = for_fallback(name, place)
+            add("fallback", name, f"{name} ran eagerly: {reason}", lost, advice, count)
         elif any(word in cause for word in _ENDS_OF_STEPS):
             add("execution", cause, cause, 0, "")
         else:
-            advice = for_early_execution(cause, has_steps)
+            advice = for_early_execution(cause, place, has_steps)
             add("execution", cause, cause, overheads[graph], advice)
     return sorted((f for f in found.values() if f.count), key=lambda finding: -finding.lost)

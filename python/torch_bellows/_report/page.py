@@ -5,7 +5,8 @@ import re
 from html import escape
 
 from torch_bellows._report.events import Event, Graph, Stage
-from torch_bellows._report.findings import Line, by_line, counted, duration, place_of, summary
+from torch_bellows._report.findings import Finding, Line, by_line, counted, duration, summary
+from torch_bellows._report.places import SourceLine, place_of
 
 _SHOWN_GRAPHS = 20
 _SHOWN_ROWS = 1500
@@ -22,6 +23,7 @@ _STYLE = """
 .bellows header { overflow-wrap: anywhere; }
 .bellows header code { background: #8882; border-radius: 4px; margin-left: 10px; padding: 2px 6px; }
 .bellows .finding { display: grid; grid-template-columns: 9em 8em 1fr; gap: 8px; margin-top: 6px; }
+.bellows .library { border-left: 3px solid #8885; margin-top: 10px; padding-left: 10px; }
 .bellows .lost { color: #d2571e; }
 .bellows .fix { border-left: 3px solid #2e9e5b; margin-top: 3px; padding-left: 8px; }
 .bellows .note { opacity: .7; }
@@ -61,16 +63,27 @@ def fragment(events: list[Event], graphs: list[Graph], open_graphs: int) -> str:
 
 
 def _line(line: Line) -> str:
-    source = f"<code>{escape(line.source)}</code>" if line.source else ""
-    parts = [f"<header><b>{escape(line.place)}</b>{source}</header>"]
-    for finding in line.findings:
-        lost = f"{duration(finding.lost)} lost" if finding.lost else ""
-        advice = f'<div class="fix">{escape(finding.advice)}</div>' if finding.advice else ""
-        parts.append(
-            f'<div class="finding"><div>{finding.title}</div><div class="lost">{lost}</div>'
-            f"<div>{'<br>'.join(map(escape, finding.details))}{advice}</div></div>"
+    rows = [_header(line.source)]
+    for part in line.parts:
+        own = "".join(map(_finding, part.findings))
+        rows.append(
+            f'<div class="library">{_header(part.library)}{own}</div>' if part.library else own
         )
-    return f"<section>{''.join(parts)}</section>"
+    return f"<section>{''.join(rows)}</section>"
+
+
+def _header(source: SourceLine) -> str:
+    code = f"<code>{escape(source.text)}</code>" if source.text else ""
+    return f"<header><b>{escape(source.place)}</b>{code}</header>"
+
+
+def _finding(finding: Finding) -> str:
+    lost = f"{duration(finding.lost)} lost" if finding.lost else ""
+    advice = f'<div class="fix">{escape(finding.advice)}</div>' if finding.advice else ""
+    return (
+        f'<div class="finding"><div>{finding.title}</div><div class="lost">{lost}</div>'
+        f"<div>{'<br>'.join(map(escape, finding.details))}{advice}</div></div>"
+    )
 
 
 def _graphs(events: list[Event], graphs: list[Graph], open_graphs: int) -> list[str]:
@@ -90,7 +103,7 @@ def _graphs(events: list[Event], graphs: list[Graph], open_graphs: int) -> list[
         graph, count = graphs[number], len(runs[number])
         kernels = sum(len(stage.kernels) for stage in graph.stages)
         title = (
-            f"<b>{escape(place_of(runs[number][0].location))}</b>: "
+            f"<b>{escape(place_of(runs[number][0].location).name)}</b>: "
             f"{counted(count, 'execution')} of {duration(totals[number] / count)}"
             f"{', ' + counted(kernels, 'kernel') if kernels else ''}"
         )
