@@ -7,3 +7,5 @@ from torch._dynamo.utils import counters
 def _fresh_dynamo():
     torch.compiler.reset()
     counters.clear()
+    yield
+    torch.compiler.reset()

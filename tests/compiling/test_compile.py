@@ -155,8 +155,10 @@ def test_a_count_can_be_an_argument(backend):
 
 def test_a_graph_that_finds_the_device_only_inside_is_kept_from_inductor():
     def program(device):
+        is_reference = device == "cpu"
+
         def mixed(x):
-            y = x.sin().to(device)
+            y = x.sin().to("cpu" if is_reference else "bellows")
             return y[y > 0].sum(), x.cos() + y.cpu()
 
         x = seeded_randn(0, 9).requires_grad_()
@@ -189,6 +191,7 @@ class Holder:
         lambda x: torch.compile(lambda own: own.rows.sum())(Batch(x)),
         lambda x: torch.compile(lambda own: own.rows.sum())(types.SimpleNamespace(rows=x)),
         lambda x: torch.compile(lambda scale: x.sum() * scale)(torch.tensor(1.0)),
+        lambda x: torch.compile(lambda name: selected_rows(name).sum())("bellows:0"),
         lambda x: torch.compile(Holder(x).total)(),
         lambda x: torch.compile(eval("lambda: rows.sum()", {"rows": x}))(),
     ],

@@ -91,7 +91,10 @@ def test_autocast_casts_the_operands():
 
 
 def test_a_compiled_call_visits_only_the_listed_blocks():
-    counts, columns = torch.tensor([[[1, 1, 2]]]), torch.tensor([[[[0, 1, 2], [1, 0, 2], [2, 0, 1]]]])
+    counts, columns = (
+        torch.tensor([[[1, 1, 2]]]),
+        torch.tensor([[[[0, 1, 2], [1, 0, 2], [2, 0, 1]]]]),
+    )
     mask = BlockMask.from_kv_blocks(counts.int(), columns.int(), BLOCK_SIZE=4)
     is_kept = mask.to_dense().bool().repeat_interleave(4, -1).repeat_interleave(4, -2)
     result = torch.compile(flex_attention)(*operands("bellows"), block_mask=mask.to("bellows"))

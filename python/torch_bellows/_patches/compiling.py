@@ -76,7 +76,7 @@ def _choose_at_each_call(compiled: Function, written: Function, is_for_inductor:
 
 @functools.cache
 def _untraced_search() -> Function:
-    search: Function = torch.compiler.disable(reaches_device)  # type: ignore[no-untyped-call]
+    search: Function = torch.compiler.disable(reaches_device)
     return search
 
 

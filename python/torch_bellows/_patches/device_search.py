@@ -39,6 +39,8 @@ def reaches_device(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     def search(value: Any, depth: int) -> bool:
         if isinstance(value, (torch.Tensor, torch.device, LazyNumber)):
             return is_device(value)
+        if type(value) is str:
+            return value.partition(":")[0] == device_name()
         return depth > 0 and any(search(part, depth - 1) for part in _parts(value, attributes))
 
     return any(search(value, _DEPTH) for value in (*args, *kwargs.values(), function)) or any(
@@ -49,7 +51,7 @@ def reaches_device(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
 def _parts(value: Any, attributes: tuple[str, ...]) -> Iterable[Any]:
     """What `value` holds, found without running any code of the user's."""
     match value:
-        case None | int() | float() | str() | type() | types.ModuleType():
+        case None | int() | float() | type() | types.ModuleType():
             return ()
         case list() | tuple():
             return itertools.islice(value, _WIDTH)

@@ -35,14 +35,16 @@ def _attend(
 ) -> Any:
     from torch._higher_order_ops.flex_attention import sdpa_dense
 
-    name, operands = device_name(), [query, key, value]
+    name = device_name()
     if torch.is_autocast_enabled(name):
         dtype = torch.get_autocast_dtype(name)
-        operands = [x if x.dtype == torch.float64 else x.to(dtype) for x in operands]
+        query, key, value = (
+            x if x.dtype == torch.float64 else x.to(dtype) for x in (query, key, value)
+        )
     if replaces_inductor.get():
         block_mask = (*block_mask[:-1], _mask_of_blocks(block_mask))
     with torch.autocast(name, enabled=False):
-        return sdpa_dense(*operands, score_mod, block_mask, *rest)
+        return sdpa_dense(query, key, value, score_mod, block_mask, *rest)
 
 
 def _mask_of_blocks(block_mask: tuple[Any, ...]) -> Callable[..., Tensor]:

@@ -15,14 +15,14 @@ _PLAIN_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 
 
 def _outside_graphs(hook: Callable[..., Any]) -> Callable[..., Any]:
-    """Under Dynamo, the hook breaks the graph of an optimizer of the device, and leaves any other."""
-    untraced, name = torch._disable_dynamo(hook), device_name()
+    """Under Dynamo, the hook breaks the graph of the device's optimizers, and skips any other."""
+    untraced = torch._disable_dynamo(hook)
 
     def run(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not torch.compiler.is_compiling():
             return hook(optimizer, args, kwargs)
         firsts = [group["params"][0] for group in optimizer.param_groups if group["params"]]
-        if name in [first.device.type for first in firsts]:
+        if device_name() in [first.device.type for first in firsts]:
             return untraced(optimizer, args, kwargs)
         return None
 
