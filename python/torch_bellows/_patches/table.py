@@ -10,6 +10,7 @@ from torch_bellows._patches import (
     accelerate,
     accelerators,
     backward,
+    checkpoint_device,
     checkpoints,
     compiling,
     encoders,
@@ -241,6 +242,15 @@ PATCHES = (
         use=recomputation.compare_lazily,
         why="Comparing the shapes of recomputed selections would compute their counts.",
         off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.utils.checkpoint:get_device_states",
+        when_imported=True,
+        expects=Parameters("*args"),
+        callers=("torch.utils.checkpoint:CheckpointFunction.forward",),
+        replace=checkpoint_device.save_generator,
+        why="With no positional argument on the device, dropout would be drawn anew.",
+        off_device="Once the device has been used, its generator is restored too.",
     ),
     Patch(
         target="torch.nn.parallel.data_parallel:_get_available_device_type",
