@@ -63,7 +63,11 @@ def _gradients(result, leaves, weights):
 
 def _like(weight, output):
     # Rounded coarsely, so that every dtype gets the same numbers.
-    weight = weight.bfloat16().to(output.dtype)
+    if weight.is_complex():
+        weight = torch.view_as_complex(torch.view_as_real(weight).bfloat16().float())
+    else:
+        weight = weight.bfloat16()
+    weight = weight.to(output.dtype)
     if output.layout != torch.strided:
         return weight.sparse_mask(output.detach().cpu()).to(output.device)
     return weight.to(output.device)

@@ -11,7 +11,7 @@ from tests.compare import TOLERANCES
 from . import exceptions
 from .comparison import ERROR_RATIO, MOST_ROUNDINGS
 from .entries import all_entries
-from .jobs import DTYPES, MODES, TORCH_VERSION
+from .jobs import COMPLEX_DTYPES, DTYPES, MODES, TORCH_VERSION
 
 INTRODUCTION = """\
 # Operators
@@ -90,7 +90,7 @@ def totals(records):
             _share(group, lambda r: not r.faults and not r.fallbacks),
         )
         for kind in ("operator", "module")
-        for dtype in DTYPES
+        for dtype in DTYPES + COMPLEX_DTYPES
         for mode in MODES
         if (group := groups[kind, dtype, mode])
     ]
@@ -101,7 +101,7 @@ def _dtypes_run_in_full(records):
     complete = {(r.name, r.dtype, r.mode) for r in records if r.is_complete}
     return [
         dtype
-        for dtype in DTYPES
+        for dtype in DTYPES + COMPLEX_DTYPES
         if all(
             (name, dtype, mode) in complete
             for name, entry in all_entries().items()
@@ -114,10 +114,11 @@ def _dtypes_run_in_full(records):
 def _extent(records):
     in_full = _dtypes_run_in_full(records)
     ran = {record.dtype for record in records}
+    others = [dtype for dtype in DTYPES + COMPLEX_DTYPES if dtype not in in_full]
     groups = {
         "Run in full": in_full,
-        "Run in part": [dtype for dtype in DTYPES if dtype in ran and dtype not in in_full],
-        "Not run": [dtype for dtype in DTYPES if dtype not in ran],
+        "Run in part": [dtype for dtype in others if dtype in ran],
+        "Not run": [dtype for dtype in others if dtype not in ran],
     }
     return "\n".join(
         f"- **{how}:** {', '.join(dtypes)}." for how, dtypes in groups.items() if dtypes

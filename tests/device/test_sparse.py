@@ -1,4 +1,4 @@
-"""Sparse tensors live on the device, and their arithmetic runs through the fallback."""
+"""Sparse tensors live on the device, where most of their arithmetic runs through the fallback."""
 
 import io
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.against_eager import CANCELLING_SUMS, cases, check, check_error, check_over_counts, randn
+from tests.against_eager import CANCELLING_SUMS, cases, check, check_error, check_over_counts, randint, randn
 
 SIGNAL, IMAGE, VOLUME = randn(2, 4, 9), randn(2, 4, 6, 8), randn(2, 4, 4, 5, 6)
 CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
@@ -21,6 +21,10 @@ CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
         "transposed": (
             lambda x, w, b: F.conv_transpose2d(x, w, b, 2, 1, 1, groups=2),
             *(IMAGE, randn(4, 3, 3, 2), randn(6)),
+        ),
+        "output padding beyond the stride": (
+            lambda x, w: F.conv_transpose2d(x, w, None, (1, 2), 1, (2, 2), dilation=3),
+            *(IMAGE, randn(4, 3, 2, 2)),
         ),
     }
 )
@@ -51,6 +55,24 @@ def test_windows(case):
     check(*case)
 
 
+@cases(
+    {
+        "image": (lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2), IMAGE),
+        "volume": (lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2), VOLUME),
+    }
+)
+def test_unpooling(case):
+    check(*case)
+
+
+@pytest.mark.parametrize(
+    ("pool", "x"), [(F.fractional_max_pool2d, IMAGE), (F.fractional_max_pool3d, VOLUME)]
+)
+def test_fractional_pooling(pool, x):
+    samples = torch.rand(2, 4, x.dim() - 2)
+    check(lambda x: pool(x, 2, 2, return_indices=True, _random_samples=samples.to(x.device)), x)
+
+
 @pytest.mark.parametrize("size", [3, 4])
 def test_max_pooling_picks_as_eager_does(size):
     image = torch.full((1, 6, 6), -torch.inf)
@@ -69,6 +91,61 @@ def test_max_pooling_picks_as_eager_does(size):
 )
 def test_interpolation(mode, align_corners, target):
     check(lambda x: F.interpolate(x, mode=mode, align_corners=align_corners, **target), IMAGE)
+
+
+def smoothly_resized(mode, **target):
+    return lambda x: F.interpolate(x, mode=mode, antialias=True, **target)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        *({"size": (2, 3)}, {"size": (9, 5), "align_corners": True}, {"size": (6, 1)}),
+        *({"scale_factor": 0.4}, {"scale_factor": (1.1, 1.7)}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing(mode, target):
+    check(smoothly_resized(mode, **target), IMAGE)
+
+
+@cases(
+    {
+        "channels last": CHANNELS_LAST,
+        "doubles": IMAGE.double(),
+        "bytes": randint(256, 2, 3, 19, 23).byte(),
+        "no images": IMAGE[:0],
+    }
+)
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_of_other_images(mode, case):
+    check(smoothly_resized(mode, size=(4, 11)), case)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_spreads_special_values_as_eager_does(mode):
+    image = randn(1, 2, 20, 30)
+    image[0, 0, 3, 4], image[0, 1, 19, 0], image[0, 1, 2, 20] = torch.nan, torch.inf, -torch.inf
+    check(smoothly_resized(mode, size=(7, 13)), image, gradients=False)
+
+
+def test_antialiasing_compiles_once_for_all_ratios():
+    for turn, (height, width) in enumerate([(40, 50), (131, 97), (60, 171), (33, 45), (200, 150)]):
+        counters = check(smoothly_resized("bilinear", size=(16, 20)), randn(1, 3, height, width))
+        assert turn < 3 or counters["compiles"] == 0
+
+
+def test_antialiasing_over_a_count():
+    check_over_counts(smoothly_resized("bicubic", scale_factor=0.5), randn(6, 2, 6, 8))
+
+
+@pytest.mark.parametrize(("mode", "padding"), [("bilinear", "reflection"), ("nearest", "zeros")])
+def test_sampling_a_volume(mode, padding):
+    def sample(volume, grid):
+        return F.grid_sample(volume, grid, mode, padding, align_corners=False)
+
+    check(sample, VOLUME, randn(2, 2, 3, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -101,6 +178,8 @@ def test_batch_that_is_a_count():
         "channels": (F.conv2d, IMAGE, randn(5, 3, 3, 3)),
         "kernel too large": (F.conv2d, IMAGE, randn(5, 4, 7, 3)),
         "window too large": (lambda x: F.max_pool2d(x, 7), IMAGE),
+        "unpooled out of range": (lambda x: F.max_unpool2d(x, (x * 999).long(), 2), IMAGE),
+        "resized to nothing": (smoothly_resized("bilinear", size=(0, 2)), IMAGE),
         "reflection too long": (lambda x: F.pad(x, (9, 0), "reflect"), SIGNAL),
     }
 )

@@ -155,6 +155,15 @@ def test_segment_reduce(name, initial):
     check(reduce, with_ties, torch.tensor([3, 0, 4]), torch.tensor([1, 1, 4, 6]))
 
 
+@pytest.mark.parametrize("name", ["prod", "mean", "max"])
+def test_each_row_has_its_own_segments(name):
+    def reduce(x, lengths):
+        return torch.segment_reduce(x, name, lengths=lengths, axis=1, initial=0.5)
+
+    with_zeros = randn(2, 6, 3).round()
+    check(reduce, with_zeros, torch.tensor([[2, 0, 4], [3, 2, 1]]))
+
+
 @pytest.mark.parametrize("lengths", [[3, 3], [9, -2], [3, 5]])
 def test_segments_that_do_not_cover_the_rows(lengths):
     check_error(lambda x, n: torch.segment_reduce(x, "sum", lengths=n), ROWS, torch.tensor(lengths))
@@ -195,6 +204,13 @@ def test_histc_takes_integers():
         "unfold": (lambda x: x.unfold(0, 3, 2), X),
         "slice_scatter": (lambda x, v: x.slice_scatter(v, 0, 1, None, 2), X, randn(2, 4, 3)),
         "select_scatter": (lambda x, v: x.select_scatter(v, 1, -1), X, randn(5, 3)),
+        "scatters into gaps": (
+            lambda x, v: (x[..., 0].select_scatter(v, 0, 1), x[..., 0].diagonal_scatter(v)),
+            *(X, randn(4)),
+        ),
+        "narrow_copy": (lambda x: x.narrow_copy(1, -3, 2), X),
+        "unfolded scalar": (lambda x: x.unfold(0, 1, 1), torch.tensor(2.0)),
+        "empty index": (lambda x, i: (x.gather(1, i), x.scatter(1, i, 2)), X, INDEX[:0]),
     }
 )
 def test_joining(case):

@@ -23,12 +23,17 @@ BATCH_A, BATCH_B = randn(2, 5, 4), randn(2, 4, 3)
         "baddbmm": (torch.baddbmm, randn(5, 1), BATCH_A, BATCH_B),
         "addbmm": (torch.addbmm, randn(5, 3), BATCH_A, BATCH_B),
         "addmv": (torch.addmv, randn(5), A, randn(4)),
+        "addr": (lambda c, a, b: c.addr(a, b, beta=0.5, alpha=2), A, randn(5), randn(4)),
         "dot": (lambda a, b: (a.dot(b), a.vdot(b)), randn(6), randn(6, seed=1)),
         "many distances": (torch.cdist, randn(2, 30, 4), A),
     }
 )
 def test_products(case):
     check(*case)
+
+
+def test_a_product_is_added_into_its_own_addend():
+    check(lambda c, a, b: torch.addmm(c, a, b, out=c), randn(5, 3), A, B, gradients=False)
 
 
 def test_narrow_floats_round_once():

@@ -25,6 +25,7 @@ DRAWS = {
     "uniform": lambda d: blank(d).uniform_(-2, 5),
     "normal": lambda d: blank(d).normal_(3, 0.5),
     "normal_of_tensors": lambda d: torch.normal(blank(d).fill_(1), blank(d).fill_(4)),
+    "rrelu": lambda d: F.rrelu(torch.linspace(-1, 0.1, COUNT, device=d), training=True),
     "log_normal": lambda d: blank(d).log_normal_(0.5, 0.25),
     "exponential": lambda d: blank(d).exponential_(3),
     "geometric": lambda d: blank(d).geometric_(0.2),
@@ -92,3 +93,12 @@ def test_dropout_passes_gradients_where_it_kept_elements():
     y = F.dropout(x, 0.3)
     y.sum().backward()
     assert torch.equal(x.grad.cpu(), y.detach().cpu())
+
+
+def test_rrelu_passes_back_the_slopes_that_it_drew(device):
+    x = torch.randn(100).to(device).requires_grad_()
+    with torch_bellows.strict():
+        result = F.rrelu(x, training=True)
+        result.sum().backward()
+    assert torch.equal(x * x.grad, result)
+    assert x.grad.unique().numel() > 20
