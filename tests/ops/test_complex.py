@@ -29,15 +29,20 @@ def in_place(z, w):
     z = z.clone()
     z[:, 1:].mul_(w[1:]).add_(2j)
     z.conj()[:, 0] = z[:, 2] * 1j
-    z[:, 3].conj().imag.mul_(3)
     return z.div_(w.real)
+
+
+def through_the_negative_bit(z, w):
+    z = z * w
+    z[:, 3].conj().imag.mul_(3)
+    return z
 
 
 def masked(z, w):
     mask = torch.arange(8, device=z.device).view(4, 2)[:, 0] % 4 == 0
     written = z.clone()
     written[:, mask] = w[mask]
-    return z[:, mask], written, z.masked_fill(mask, 1 - 2j), torch.where(mask, z, w.real)
+    return z[:, mask], written, z.masked_fill(mask, 1 - 2j), torch.where(mask, z, w.real.detach())
 
 
 def indexed(z, w):
@@ -53,6 +58,7 @@ ROW_BY_ROW = {
     "lazy bits": lambda z, w: (z.conj() * w, z.conj().imag + 1, z.conj_physical(), z.mH.clone()),
     "polar form": lambda z, w: (torch.polar(z.abs(), w.angle()), torch.complex(z.imag, w.real)),
     "functions": lambda z, w: (z.exp(), z.log(), z.sqrt(), w.sgn()),
+    "more functions": lambda z, w: (z.sigmoid(), w.expm1(), z.addcmul(z, w, value=0.5j)),
     "powers": lambda z, w: (z**2, z.sgn() ** w.real, 2**w, w**1.5),
     "comparisons": lambda z, w: (z == w, z != 0, z.isfinite(), z.any(1), z.bool()),
     "sums": lambda z, w: (z.sum(), z.sum(0), z.mean(1), z.cumsum(0), z.norm(dim=1)),
@@ -65,6 +71,7 @@ ROW_BY_ROW = {
     "masks": masked,
     "indices": indexed,
     "in place": in_place,
+    "negative bit": through_the_negative_bit,
 }
 
 
@@ -208,7 +215,11 @@ class Fourier(nn.Module):
 
 @pytest.mark.parametrize(
     ("make_model", "make_optimizer", "transforms"),
-    [(Rotary, torch.optim.SGD, 0), (StateSpace, torch.optim.AdamW, 0), (Fourier, torch.optim.SGD, 3)],
+    [
+        (Rotary, torch.optim.SGD, 0),
+        (StateSpace, torch.optim.AdamW, 0),
+        (Fourier, torch.optim.SGD, 3),
+    ],
 )
 def test_a_model_trains(make_model, make_optimizer, transforms):
     def train(device):

@@ -4,7 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.against_eager import CANCELLING_SUMS, cases, check, check_error, check_over_counts, randint, randn
+from tests.against_eager import (
+    CANCELLING_SUMS,
+    cases,
+    check,
+    check_error,
+    check_over_counts,
+    randint,
+    randn,
+)
 
 SIGNAL, IMAGE, VOLUME = randn(2, 4, 9), randn(2, 4, 6, 8), randn(2, 4, 4, 5, 6)
 CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
@@ -58,7 +66,10 @@ def test_windows(case):
 @cases(
     {
         "image": (lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2), IMAGE),
-        "volume": (lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2), VOLUME),
+        "volume": (
+            lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2),
+            randn(2, 3, 4, 2, 6),
+        ),
     }
 )
 def test_unpooling(case):

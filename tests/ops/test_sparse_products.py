@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import torch_bellows
-from tests.against_eager import check, check_error, randn
+from tests.against_eager import check, check_error, check_over_counts, randn
 from tests.device.support import assert_as_eager
 from tests.memory.peaks import MIB, PeakMemory
 
@@ -69,6 +69,21 @@ def test_the_gradient_of_values_that_two_layers_use(layout):
         return torch.sparse.mm(weighted, torch.sparse.mm(weighted, x).tanh())
 
     check(layers, a.values(), randn(6, 3))
+
+
+def test_a_sampled_product_and_its_gradients():
+    a = matrix("csr")
+
+    def sampled(x, y):
+        return torch.sparse.sampled_addmm(a.to(x.device), x, y, beta=0.5, alpha=2).values()
+
+    check(sampled, randn(5, 3), randn(3, 7))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_dense_factor_over_a_count(layout):
+    a = matrix(layout)
+    check_over_counts(lambda x: x @ a.to(x.device), randn(6, 5), strides=False)
 
 
 def test_coalescing_forces_only_the_number_of_entries():

@@ -17,8 +17,8 @@ NARROW = [torch.bfloat16, torch.float16]
 
 OF_ANY_FLOAT = [torch.erfc, torch.erfinv, torch.i0, special.i0e, special.i1, special.i1e]
 DIFFERENTIABLE = [*OF_ANY_FLOAT, special.erfcx, special.log_ndtr, special.ndtri]
+OSCILLATING = [special.bessel_j0, special.bessel_j1, special.bessel_y0, special.bessel_y1]
 BESSEL = [
-    *(special.bessel_j0, special.bessel_j1, special.bessel_y0, special.bessel_y1),
     *(special.modified_bessel_i0, special.modified_bessel_i1, special.spherical_bessel_j0),
     *(special.modified_bessel_k0, special.scaled_modified_bessel_k0),
     *(special.modified_bessel_k1, special.scaled_modified_bessel_k1),
@@ -35,6 +35,14 @@ def arguments(dtype):
 @pytest.mark.parametrize("function", DIFFERENTIABLE + BESSEL, ids=name_of)
 def test_values(function, dtype):
     assert_compiles_to_eager(function, arguments(dtype))
+
+
+@pytest.mark.parametrize("function", OSCILLATING, ids=name_of)
+def test_float64_falls_back_where_eager_has_fewer_digits(function, device):
+    assert_compiles_to_eager(function, arguments(torch.float32))
+    x = arguments(torch.float64)
+    assert_identical(function(x.to(device)), function(x))
+    assert torch_bellows.counters()["fallbacks"] == 1
 
 
 @pytest.mark.parametrize("dtype", [*NARROW, torch.int32], ids=name_of)

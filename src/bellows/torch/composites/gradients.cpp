@@ -155,8 +155,11 @@ Tensor running_product_backward(const Tensor& gradient, const Tensor& input, int
   const Tensor has_one_zero = zeros_so_far.eq(1);
   const Tensor before =
       sum_from_the_end(at::where(is_before, gradient.mul(output), 0), dim).div(input);
-  const Tensor without_zeros = at::where(is_zero, 1, input).cumprod(dim);
-  const Tensor at_zero = at::where(has_one_zero, gradient.mul(without_zeros), 0).sum(dim, true);
+  // The factors before the 0 are applied last, as in eager, so that infinities make the same NaNs.
+  const Tensor is_after = has_one_zero.logical_and(is_zero.logical_not());
+  const Tensor terms =
+      at::where(is_after, input, 1).cumprod(dim).mul(at::where(has_one_zero, gradient, 0));
+  const Tensor at_zero = terms.sum(dim, true).mul(at::where(is_before, input, 1).prod(dim, true));
   const Tensor result =
       at::where(is_before, before, at::where(is_zero.logical_and(has_one_zero), at_zero, 0));
   // A lone element passes its gradient on, even if it is not finite.

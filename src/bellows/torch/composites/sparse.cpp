@@ -135,11 +135,27 @@ Tensor positions_of(const Tensor& matrix) {
   return indices[0].mul(matrix.size(1)).add(indices[1]);
 }
 
-// What a coalesced COO matrix has at the places of another.
+// True if the indices of one are unchanged copies of the other's, as those of two gradients are.
+bool have_same_places(const SparseParts& a, const SparseParts& b) {
+  return with_graph([&] {
+    return std::equal(a.begin(), a.end() - 1, b.begin(), [](const Tensor& x, const Tensor& y) {
+      return read(impl_of(x)).get() == read(impl_of(y)).get();
+    });
+  });
+}
+
+// What a sparse matrix has at the places of another.
 Tensor looked_up(const Tensor& self, const Tensor& mask) {
-  require(self.is_sparse() && mask.is_sparse() && self.is_coalesced() && self._nnz() > 0,
+  [[maybe_unused]] const Matrix is_supported(self);
+  require(self.layout() == mask.layout() && self.sizes() == mask.sizes());
+  require(self.scalar_type() == mask.scalar_type());
+  if (!self.is_sparse()) {
+    require(have_same_places(parts_of(self), parts_of(mask)),
+            "the matrices may have entries in different places");
+    return parts_of(self).back().clone();
+  }
+  require(self.is_coalesced() && self._nnz() > 0,
           "Bellows compiles it only for a dense or a coalesced COO matrix");
-  require(self.sizes() == mask.sizes() && self.sparse_dim() == 2 && is_on_device(impl_of(self)));
   const Tensor stored = positions_of(self);
   const Tensor wanted = positions_of(mask);
   const Tensor nearest = at::searchsorted(stored, wanted).clamp(0, self._nnz() - 1);
@@ -168,15 +184,6 @@ Tensor coalesce(Arguments arguments) {
   const Tensor indices = parts[0].new_zeros({2, count}).index_copy_(1, places, parts[0]);
   const Tensor values = parts[1].new_zeros({count}).index_add_(0, places, parts[1]);
   return sparse_over({indices, values}, self)._coalesced_(true);
-}
-
-// True if the indices of one are unchanged copies of the other's, as those of two gradients are.
-bool have_same_places(const SparseParts& a, const SparseParts& b) {
-  return with_graph([&] {
-    return std::equal(a.begin(), a.end() - 1, b.begin(), [](const Tensor& x, const Tensor& y) {
-      return read(impl_of(x)).get() == read(impl_of(y)).get();
-    });
-  });
 }
 
 // A matrix that several layers use gets the sum of their gradients.

@@ -2,8 +2,8 @@
 
 #include "bellows/torch/lowering/lowering.h"
 
-// An operator can have a second lowering, for calls with a complex tensor, number or dtype. It works
-// on real and imaginary parts, and gives a Result that has both.
+// An operator can have a second lowering, for calls with a complex tensor, number or dtype. It
+// works on real and imaginary parts, and gives a Result that has both.
 
 namespace bellows {
 
@@ -47,8 +47,9 @@ RealForm Call::get<RealForm>(int position) const;
 bool register_complex_lowering(Lowering lowering, std::initializer_list<std::string_view> names);
 
 /// As LOWER, for operators that have an ordinary lowering too.
-#define LOWER_COMPLEX(function, ...)                             \
-  [[maybe_unused]] const bool BELLOWS_JOIN(lowered_, __LINE__) = \
-      ::bellows::register_complex_lowering(::bellows::detail::lowering_of<function>, {__VA_ARGS__})
+#define LOWER_COMPLEX(function, ...)                                                 \
+  [[maybe_unused]] const bool BELLOWS_JOIN(lowered_, __LINE__) =                     \
+      ::bellows::register_complex_lowering(::bellows::detail::lowering_of<function>, \
+                                           {__VA_ARGS__})
 
 }  // namespace bellows

@@ -75,14 +75,21 @@ Waves far_waves(const Value& x) {
   return {amplitude * (p * cosine - q * sine), amplitude * (p * sine + q * cosine)};
 }
 
+// Eager's J and Y are off by up to 1e-6, which only a float32 would not show.
+template <Value (*Apply)(const Value&)>
+Result oscillating(const Operand& self) {
+  require(float_type_for(self.dtype()) == DType::F32, "Bellows compiles it only for float32");
+  return float_function<Apply>(self);
+}
+
 template <int Order>
 Value bessel_j(const Value& x) {
   const Value far = far_waves<Order>(abs(x)).j;
   return select(abs(x) <= kOscillatesFrom, near_zero<Order>(kNearJ0, kNearJ1, x),
                 Order == 0 ? far : select(x < 0, -far, far));
 }
-LOWER(wide_float_function<bessel_j<0>>, "special_bessel_j0");
-LOWER(wide_float_function<bessel_j<1>>, "special_bessel_j1");
+LOWER(oscillating<bessel_j<0>>, "special_bessel_j0");
+LOWER(oscillating<bessel_j<1>>, "special_bessel_j1");
 
 template <int Order>
 Value bessel_y(const Value& x) {
@@ -91,8 +98,8 @@ Value bessel_y(const Value& x) {
   const Value near = near_zero<Order>(kNearY0, kNearY1, x) + 2 / pi * singular;
   return select(eq(x, 0), -kInfinity, select(x <= kOscillatesFrom, near, far_waves<Order>(x).y));
 }
-LOWER(wide_float_function<bessel_y<0>>, "special_bessel_y0");
-LOWER(wide_float_function<bessel_y<1>>, "special_bessel_y1");
+LOWER(oscillating<bessel_y<0>>, "special_bessel_y0");
+LOWER(oscillating<bessel_y<1>>, "special_bessel_y1");
 
 Value spherical_j0(const Value& x) {
   return select(eq(x, 0), 1, select(is_infinite(x), 0, sin(x) / x));

@@ -90,6 +90,11 @@ Result binary(const ComplexOperand& self, const ComplexOperand& other) {
 Complex times(const Complex& a, const Complex& b) { return a * b; }
 LOWER_COMPLEX(binary<times>, "mul.Tensor", "mul.Scalar");
 
+Complex logistic_gradient(const Complex& gradient, const Complex& y) {
+  return gradient * conjugate((one_like(y) + negated(y)) * y);
+}
+LOWER_COMPLEX(binary<logistic_gradient>, "sigmoid_backward");
+
 Complex over(const Complex& a, const Complex& b) { return a / b; }
 LOWER_COMPLEX(binary<over>, "div.Tensor", "div.Scalar");
 
@@ -136,7 +141,8 @@ Result add_scaled(const ComplexOperand& self, const ComplexOperand& a, const Com
                   const ComplexOperand& scale) {
   require(Apply == times || is_float(a.real.dtype()) || is_float(b.real.dtype()));
   const Pointwise op = meeting_of(self, a, b);
-  return result_of(op, parts(op, self) + Apply(coefficient(op, scale) * parts(op, a), parts(op, b)));
+  return result_of(op,
+                   parts(op, self) + Apply(coefficient(op, scale) * parts(op, a), parts(op, b)));
 }
 LOWER_COMPLEX(add_scaled<times>, "addcmul");
 LOWER_COMPLEX(add_scaled<over>, "addcdiv");

@@ -175,7 +175,8 @@ bool is_exactly(const ComplexOperand& number, double value) {
 Complex scaled(const Complex& z, const ComplexOperand& factor) {
   if (is_exactly(factor, 1)) return z;
   const DType dtype = z.real.dtype();
-  return z * Complex{converted_scalar(factor.real, dtype), converted_scalar(factor.imaginary, dtype)};
+  return z *
+         Complex{converted_scalar(factor.real, dtype), converted_scalar(factor.imaginary, dtype)};
 }
 
 Result add_product(const ComplexOperand& self, const ComplexOperand& a, const ComplexOperand& b,

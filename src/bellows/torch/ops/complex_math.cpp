@@ -118,7 +118,8 @@ Complex exponential(const Complex& z) {
   const Value length = exp(rest);
   // A length of 0 or infinity needs no angle.
   const Value lacks_angle = is_infinite(x) & ~is_finite(y);
-  const Value imaginary = select(lacks_angle & (x < 0), copy_sign(length, y), length * turn.imaginary);
+  const Value imaginary =
+      select(lacks_angle & (x < 0), copy_sign(length, y), length * turn.imaginary);
   return {select(lacks_angle, length, length * turn.real), select(eq(y, 0), y, imaginary)};
 }
 

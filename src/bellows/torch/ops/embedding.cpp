@@ -166,7 +166,8 @@ Value embedding_bag_backward(const Operand& gradient, const Operand& indices, Ig
                              const Size& count, bool scale_by_frequency, int64_t mode, bool sparse,
                              const std::optional<Operand>& sample_weights, int64_t padding_row) {
   // Eager's frequencies for bags are not those of `embedding`, so they are left to it.
-  require(!sparse && !scale_by_frequency, "Bellows does not compile `sparse` or `scale_grad_by_freq`");
+  require(!sparse && !scale_by_frequency,
+          "Bellows does not compile `sparse` or `scale_grad_by_freq`");
   require(gradient.rank() == 2 && is_float(gradient.dtype()));
   Value per_bag = widened(gradient.value());
   if (mode != kSum) {

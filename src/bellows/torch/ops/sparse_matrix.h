@@ -10,7 +10,8 @@ class SparseMatrix {
   /// From COO's `indices`, of shape [2, entries].
   static SparseMatrix of_coordinates(const Value& indices, Value values, Shape shape);
   /// From CSR's `crow_indices` and `col_indices`.
-  static SparseMatrix of_rows(const Value& offsets, const Value& columns, Value values, Shape shape);
+  static SparseMatrix of_rows(const Value& offsets, const Value& columns, Value values,
+                              Shape shape);
 
   const Shape& shape() const { return shape_; }
   const Value& values() const { return values_; }
