@@ -209,6 +209,15 @@ DIFFERENCES = (
         detail=f"result 0: {NOT_CLOSE}",
         is_sporadic=True,
     ),
+    Difference(
+        reason="Eager reads the wrong labels from concatenated int64 targets with gaps.",
+        names=("nn.CTCLoss",),
+        dtypes=WIDE_FLOATS,
+        modes=STATIC,
+        checks=("gaps",),
+        kind="value",
+        detail=f"(result|gradient) 0: {NOT_CLOSE}",
+    ),
 )
 
 # Entries whose results have a shape and strides to compare, but no values.

@@ -14,7 +14,7 @@ COMPILED = """
     nn.functional.binary_cross_entropy nn.functional.huber_loss nn.functional.dropout
     nn.functional.embedding nn.functional.adaptive_max_pool1d nn.functional.pixel_shuffle
     nn.functional.channel_shuffle as_strided permute cat diff index_copy index_add masked_select
-    sort topk addmm __rmatmul__ nn.functional.scaled_dot_product_attention
+    select_scatter sort topk addmm __rmatmul__ nn.functional.scaled_dot_product_attention
     nn.functional.cosine_similarity nn.functional.instance_norm __getitem__
     nn.Linear nn.Conv2d nn.BatchNorm1d nn.CrossEntropyLoss nn.GRUCell
 """
@@ -25,7 +25,6 @@ WITH_FALLBACKS = [
     "fft.rfft",
     "mode",
     "cfloat",
-    "select_scatter",
     "nn.ReflectionPad3d",
     "take_along_dim",
     "sparse.mm.reduce",

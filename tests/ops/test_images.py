@@ -30,6 +30,10 @@ CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
             lambda x, w, b: F.conv_transpose2d(x, w, b, 2, 1, 1, groups=2),
             *(IMAGE, randn(4, 3, 3, 2), randn(6)),
         ),
+        "output padding in a volume": (
+            lambda x, w: F.conv_transpose3d(x, w, output_padding=1, dilation=2),
+            *(VOLUME.contiguous(memory_format=torch.channels_last_3d), randn(4, 3, 2, 1, 2)),
+        ),
         "output padding beyond the stride": (
             lambda x, w: F.conv_transpose2d(x, w, None, (1, 2), 1, (2, 2), dilation=3),
             *(IMAGE, randn(4, 3, 2, 2)),

@@ -90,6 +90,8 @@ Geometry geometry_of(const Operand& input, const Operand& weight, const Ints& st
     const int64_t output_padding = setting(output_paddings, d, spatial_rank, 0);
     require(output_padding < stride || (transposed && output_padding < dilation));
     geometry.overhangs.push_back(output_padding / stride);
+    // Only eager's slow kernel takes an overhang, and its volumes are contiguous.
+    if (spatial_rank == 3 && output_padding >= stride) geometry.layout = {};
     const Size& length = input.size(2 + d);
     const Size window = (weight.size(2 + d) - 1) * dilation + 1;
     const Size result = transposed ? (length - 1) * stride + window + output_padding - 2 * padding
