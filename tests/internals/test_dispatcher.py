@@ -14,6 +14,8 @@ from tests.internals.operators import CPP, bare_type, has_kernel, make_arguments
 from tests.internals.tripwires import advice
 from tests.support import ROOT, environment
 
+VARIANCES = [f"{name}.correction" for name in ("var", "std", "var_mean", "std_mean")]
+
 # Trusted by a rule, but no made-up arguments fit them. They are views, or call other operators.
 VIEWS = {"_fw_primal", "_make_dual", "_sparse_broadcast_to", "_indices", "_values"}
 VIEWS |= {"indices", "values", "row_indices", "col_indices", "crow_indices", "ccol_indices"}
@@ -161,7 +163,8 @@ def test_only_batch_norm_writes_statistics_without_saying_so():
 
 def test_what_is_overridden_above_autograd_is_still_a_composite():
     # These have derivatives of their own, which their overrides provide.
-    differentiated = {"aten::cumsum", "aten::_pack_padded_sequence"}
+    differentiated = {"aten::cumsum", "aten::logcumsumexp", "aten::_pack_padded_sequence"}
+    differentiated |= {f"aten::{name}" for name in VARIANCES}
     differentiated.add("aten::_scaled_dot_product_fused_attention_overrideable_backward")
     key = "AutogradPrivateUse1"
     overridden = set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
@@ -185,6 +188,7 @@ def test_boxed_composites_find_their_arguments_by_position():
         "upsample_nearest2d.vec": ["input", "output_size", "scale_factors"],
         "upsample_bilinear2d.vec": ["input", "output_size", "align_corners", "scale_factors"],
     }
+    expected |= dict.fromkeys(VARIANCES, ["self", "dim", "correction", "keepdim"])
     for layer in ("rnn_tanh", "rnn_relu", "lstm", "gru"):
         expected[f"{layer}.input"] = ["input", *weights, "batch_first"]
         expected[f"{layer}.data"] = ["data", "batch_sizes", *weights]
