@@ -7,7 +7,7 @@ at 40 digits, and ends where the coefficients are too small for a float64 to not
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from mpmath import mp
+from mpmath import mp  # type: ignore[import-untyped]
 
 mp.dps = 40
 
