@@ -268,6 +268,32 @@ def test_errors(case):
     check_error(*case)
 
 
+INTO_NOTHING = {
+    "subscript": lambda x, i: x[i],
+    "assignment": lambda x, i: written(x, i, 1.0),
+    "index_fill": lambda x, i: x.index_fill(0, i, 1.0),
+    "index_add": lambda x, i: x.index_add(0, i, i.float()),
+    "gather": lambda x, i: x.gather(0, i),
+    "scatter": lambda x, i: x.scatter(0, i, 1.0),
+    "take": torch.take,
+    "put": lambda x, i: x.put(i, i.float()),
+}
+
+
+@pytest.mark.parametrize("function", INTO_NOTHING.values(), ids=INTO_NOTHING.keys())
+def test_an_index_into_an_empty_dimension_raises_at_once(function, device):
+    with pytest.raises((IndexError, RuntimeError)) as eager:
+        function(torch.empty(0), INDEX)
+    with pytest.raises(eager.type):
+        function(torch.empty(0, device=device), INDEX.to(device))
+    check(function, torch.empty(0), INDEX[:0], gradients=False)
+
+
+def test_values_that_do_not_fit_a_count_name_the_assignment(device):
+    with pytest.raises(RuntimeError, match="shape mismatch: value tensor of size 19"):
+        written(X.to(device), MASK.to(device), randn(19, 3).to(device)).cpu()
+
+
 def test_number_through_a_mask_counts_nothing():
     x, mask = X.to("bellows"), MASK.to("bellows")
     assert "nonzero" in torch_bellows.graph_text(x[mask]).lower()
