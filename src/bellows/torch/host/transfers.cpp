@@ -56,7 +56,8 @@ IValue copy(ArrayRef<IValue> arguments) {
   const bool is_upload = !is_on_device(impl_of(source));
   const auto dtype =
       self.is_complex() ? part_type(self.scalar_type()) : to_dtype(self.scalar_type());
-  const bool is_plain = dtype && !self.is_neg() && !self.is_conj() && !llvm::is_contained(self.strides(), 0) &&
+  const bool is_plain = dtype && !self.is_neg() && !self.is_conj() &&
+                        !llvm::is_contained(self.strides(), 0) &&
                         self.storage().sym_nbytes() % self.element_size() == 0;
   if (is_upload && is_plain) {
     upload(self, source, *dtype);

@@ -83,7 +83,7 @@ void write_result(const LoweredOperator& op, const c10::IValue* arguments, int d
   const Operand target = result.imaginary ? Operand::of_part(&tensor, false) : Operand(&tensor);
   const bool is_out = destination >= op.inputs;
   require(target.dtype() == result.value.dtype() ||
-          (!is_out && op.is_pointwise && can_cast(result.value.dtype(), target.dtype())),
+              (!is_out && op.is_pointwise && can_cast(result.value.dtype(), target.dtype())),
           "it writes to a tensor of another dtype than its result's");
   require_writable(op, arguments, destination);
   if (!surely_equal(target.shape(), result.value.shape())) {
@@ -112,7 +112,8 @@ void require_this_device(const LoweredOperator& op, const c10::IValue* arguments
 }
 
 bool is_complex(const c10::IValue& value) {
-  if (value.isTensor()) return c10::isComplexType(value.unsafeToTensorImpl()->dtype().toScalarType());
+  if (value.isTensor())
+    return c10::isComplexType(value.unsafeToTensorImpl()->dtype().toScalarType());
   return value.isComplexDouble() ||
          (value.isList() && std::ranges::any_of(value.toListRef(), is_complex));
 }
