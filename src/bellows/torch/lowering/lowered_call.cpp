@@ -124,10 +124,20 @@ bool has_complex_argument(const LoweredOperator& op, const c10::IValue* argument
           c10::isComplexType(arguments[op.dtype_argument].toScalarType()));
 }
 
+// A kernel has at most this many loops. Eager's reductions have the same limit.
+void require_few_dims(int64_t rank) {
+  constexpr int kMostDims = 64;
+  require(rank <= kMostDims, "a tensor has over 64 dimensions");
+}
+
 // New tensors are seen by nobody yet, so they may be made under the lock.
 SmallVector<at::TensorBase, 3> record(const LoweredOperator& op, const c10::IValue* arguments) {
   require_this_device(op, arguments);
   const int count = op.inputs + (op.reads_dtype_of_out ? 1 : 0);
+  for (const c10::IValue& argument : ArrayRef<c10::IValue>(arguments, count)) {
+    if (argument.isTensor() && argument.toTensor().defined())
+      require_few_dims(argument.toTensor().dim());
+  }
   const bool is_complex_call = op.complex_lowering && has_complex_argument(op, arguments, count);
   const Results results =
       (is_complex_call ? op.complex_lowering : op.lowering)(Call(arguments, count, &op));
@@ -135,6 +145,7 @@ SmallVector<at::TensorBase, 3> record(const LoweredOperator& op, const c10::IVal
   ensure(op.returns_list || results.size() == op.destinations.size(), "a lowering gave ",
          results.size(), " results");
   for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].value) require_few_dims(results[i].value.rank());
     if (!op.returns_list && op.destinations[i] >= 0) {
       write_result(op, arguments, op.destinations[i], results[i]);
     } else if (results[i].imaginary) {

@@ -12,8 +12,6 @@ Reduction::Reduction(ArrayRef<Size> shape, ArrayRef<int> dims, bool keepdim)
 }
 
 Reduction Reduction::over(const Operand& self, const std::optional<Ints>& dims, bool keepdim) {
-  constexpr int kMostDims = 64;
-  require(self.rank() <= kMostDims);
   if (!dims || dims->empty()) {
     return {self.shape(), dims_between(0, self.rank()), keepdim};
   }

@@ -1,7 +1,10 @@
-"""Calls that must raise at once, and not give a value."""
+"""Calls at the limits of what a tensor can be, and those that must raise at once."""
 
 import pytest
 import torch
+
+import torch_bellows
+from tests.device.support import assert_as_eager
 
 
 @pytest.mark.parametrize("function", [torch.neg, torch.linalg.inv], ids=["compiled", "fallback"])
@@ -38,3 +41,18 @@ def test_a_float_just_beyond_int64(device):
             return str(error)
 
     assert outcome(x) == outcome(x.cpu())
+
+
+def test_over_64_dimensions_fall_back(device):
+    shape = [2] + [1] * 63 + [3]
+
+    def program(device):
+        x = torch.arange(6.0, device=device).view(shape)
+        uploaded = torch.ones(shape).to(device)
+        results = x + uploaded, torch.ones(shape, device=device), torch.cat([x, x]), uploaded
+        return [result.flatten() * 2 for result in results]
+
+    assert_as_eager(program)
+    assert torch_bellows.counters()["fallbacks"] == 3
+    with pytest.raises(RuntimeError, match="up to 64 dims"):
+        torch.ones(shape, device=device).sum(0)
