@@ -7,6 +7,7 @@ from tests.compare import assert_same
 from tests.programs import (
     common_behaviour,
     script_imports,
+    script_libraries,
     script_manners,
     script_recovery,
     script_rounding,
@@ -18,6 +19,7 @@ MODULES = (
     selections,
     common_behaviour,
     script_imports,
+    script_libraries,
     script_manners,
     script_recovery,
     script_rounding,
