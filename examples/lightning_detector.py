@@ -112,10 +112,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--images", type=int, default=256, help="how many to train on")
     parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
-    parser.add_argument("--device", default="bellows", help="give cpu to compare with eager")
+    parser.add_argument("--device", choices=["bellows", "cpu"], default="bellows")
     options = parser.parse_args()
     if min(options.epochs, options.images, options.batch_size) < 1:
         parser.error("--epochs, --images and --batch-size must be positive")
+    if options.output.exists() and not options.output.is_dir():
+        parser.error(f"{options.output} is not a folder")
     options.checkpoint = options.output / "detector.ckpt"
     if options.resume and not options.checkpoint.is_file():
         parser.error(f"{options.output} has no checkpoint to resume from")

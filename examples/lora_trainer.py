@@ -39,6 +39,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.steps < 1 or options.batch_size < 1:
         parser.error("--steps and --batch-size must be positive")
+    if options.output.exists() and not options.output.is_dir():
+        parser.error(f"{options.output} is not a folder")
     has_checkpoint = options.output.is_dir() and get_last_checkpoint(options.output)
     if options.resume and not has_checkpoint:
         parser.error(f"{options.output} has no checkpoint to resume from")
@@ -66,11 +68,14 @@ def main() -> None:
     random.shuffle(lines)
     held_out = max(len(lines) // 10, 1)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    try:
+        base = transformers.AutoModelForCausalLM.from_pretrained(options.model)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"cannot load the language model {options.model}: {error}") from None
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     rows = [tokenizer(line, truncation=True, max_length=128) for line in lines]
     lora = peft.LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules="all-linear")
-    base = transformers.AutoModelForCausalLM.from_pretrained(options.model)
     trainer = transformers.Trainer(
         peft.get_peft_model(base, lora),
         transformers.TrainingArguments(
@@ -91,6 +96,7 @@ def main() -> None:
         eval_dataset=rows[:held_out],
     )
 
+    # A checkpoint is loaded only by `train`, so this is the loss of the pretrained model.
     untrained = trainer.evaluate()["eval_loss"]
     trainer.train(resume_from_checkpoint=options.resume)
     trained = trainer.evaluate()["eval_loss"]

@@ -1,4 +1,4 @@
-"""Keeps the libraries off the network, and gives each test a fresh Accelerate."""
+"""Turns off telemetry, and gives each test a fresh Accelerate."""
 
 import os
 import sys

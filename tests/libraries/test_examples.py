@@ -45,6 +45,12 @@ def test_lora_through_the_trainer(run, tmp_path, capsys):
         return [*map(float, losses)], output.rpartition("adapter: ")[2]
 
     assert_refused(capsys, "no checkpoint", lambda: tune("bellows", 3, "--resume"))
+    assert_refused(capsys, "must be positive", lambda: tune("bellows", 0))
+    assert_refused(capsys, "is not a folder", lambda: tune("bellows", 3, "--output", text))
+    with pytest.raises(SystemExit, match="cannot read"):
+        tune("bellows", 3, "--text", tmp_path / "missing")
+    with pytest.raises(SystemExit, match="cannot load the language model"):
+        tune("bellows", 3, "--model", tmp_path)
     with running_on("bellows"):
         tune("bellows", 3)
         assert_refused(capsys, "holds a run already", lambda: tune("bellows", 6))
@@ -68,6 +74,9 @@ def test_a_detector_through_lightning(run, tmp_path, capsys):
         return torch.load(tmp_path / device / "detector.ckpt", map_location="cpu")
 
     assert_refused(capsys, "no checkpoint", lambda: train("bellows", 1, "--resume"))
+    assert_refused(capsys, "must be positive", lambda: train("bellows", 0))
+    assert_refused(capsys, "invalid choice", lambda: train("belows", 1))
+    assert_refused(capsys, "is not a folder", lambda: train("bellows", 1, "--output", __file__))
     # The samplers take every box of pictures this small, so the random streams do not matter, and
     # after one step Adam's first moments are a tenth of the gradients.
     first, eager = (
@@ -75,4 +84,6 @@ def test_a_detector_through_lightning(run, tmp_path, capsys):
     )
     assert_same(*([state["exp_avg"] for state in each.values()] for each in (first, eager)))
     assert_refused(capsys, "holds a run already", lambda: train("bellows", 2))
-    assert train("bellows", 2, "--resume")["optimizer_states"][0]["state"][0]["step"] == 2
+    with running_on("bellows"):
+        resumed = train("bellows", 2, "--resume")
+    assert resumed["optimizer_states"][0]["state"][0]["step"] == 2

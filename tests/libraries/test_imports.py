@@ -39,12 +39,11 @@ print(*set(devices))
 """
 
 
-@pytest.mark.parametrize("is_first", [True, False])
-def test_bellows_comes_before_the_libraries_or_after(tmp_path, is_first):
+def test_bellows_may_come_after_the_libraries(tmp_path):
+    """In every other test it comes first."""
     for name in (*LIBRARIES, "peft"):
         pytest.importorskip(name)
-    own = "import torch_bellows\n"
-    script = (own + IMPORTS if is_first else IMPORTS + own) + USES
+    script = IMPORTS + "import torch_bellows\n" + USES
     assert run_python("-c", script, tmp_path).stdout == "bellows:0\n"
 
 

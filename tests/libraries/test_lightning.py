@@ -14,7 +14,9 @@ from tests.support import run_python
 
 pytest.importorskip("lightning")
 pytest.importorskip("pytorch_lightning")
-pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|LeafSpec|is not empty)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(many workers|LeafSpec|is not empty|dirpath has changed)"
+)
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 PRECISIONS = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
