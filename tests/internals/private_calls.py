@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
-from torch_bellows._patches.expectations import MISSING, Expectation, Native, Parameters, Schema
+from torch_bellows._patches.expectations import (
+    MISSING,
+    Expectation,
+    IsA,
+    Native,
+    Parameters,
+    Schema,
+)
 
 
 class Exists(Expectation):
@@ -48,6 +55,24 @@ CALLS = [
         "torch_bellows/_patches/higher_order.py",
         {"torch._C:_dispatch_key_parse": Native(), "torch._ops:_higher_order_ops": Exists()},
     ),
+    *_calls(
+        "torch_bellows/_patches/compiling.py",
+        {
+            "torch:_TorchCompileInductorWrapper": Exists(),
+            "torch._dynamo.eval_frame:innermost_fn": Exists(),
+            "torch._dynamo.eval_frame:innermost_backend": Exists(),
+            "torch._dynamo.eval_frame:skip_code": Exists(),
+            "torch.utils._pytree:tree_leaves": Exists(),
+        },
+    ),
+    *_calls(
+        "torch_bellows/_patches/flex_attention.py",
+        {
+            "torch.nn.attention.flex_attention:_WARNINGS_SHOWN": IsA(set),
+            "torch._higher_order_ops.flex_attention:sdpa_dense": Exists(),
+        },
+    ),
+    *_calls("torch_bellows/_patches/optimizers.py", {"torch:_disable_dynamo": Exists()}),
     *_calls("torch_bellows/_patches/saving.py", {"sys:_getframe": Native()}),
     *_calls("torch_bellows/_patches/table.py", {"torch._C:_ImperativeEngine": Native()}),
     *_calls(

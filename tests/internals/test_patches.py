@@ -84,6 +84,8 @@ def test_every_private_name_that_is_used_has_a_row():
     known |= {file.parent.name for file in files}
     # Only a module's instances have these. tests/ops/test_encoders.py fails if they go.
     known |= {"_forward_hooks", "_forward_pre_hooks"}
+    # Only a compiled function has this. The test below fails if it goes.
+    known |= {"_torchdynamo_wrapper_id"}
     known |= {
         part for row in (*PATCHES, *CALLS) for part in row.target.replace(":", ".").split(".")
     }
@@ -100,6 +102,18 @@ def test_every_private_name_that_is_used_has_a_row():
     private = {name for name in used if name.startswith("_") and not name.endswith("__")}
     unlisted = {name: used[name] for name in private - known}
     assert not unlisted, "Add these to tests/internals/private_calls.py"
+
+
+def test_dynamo_finds_the_function_within_a_compiled_one():
+    def written(x):
+        return x
+
+    compiled = torch.compile(written, backend="eager")
+    assert torch._dynamo.eval_frame.innermost_fn(compiled) is written, advice(
+        "Dynamo no longer looks through the wrapper of a compiled function",
+        "torch_bellows/_patches/compiling.py",
+        "Mark the wrapper as Dynamo marks its own",
+    )
 
 
 def rows_under(heading):
