@@ -31,7 +31,9 @@ def test_every_lowered_name_is_an_operator():
         for name in re.findall(r'"([^"]*)"', line)
     }
     assert len(names) > 400, "This test no longer finds the LOWER lines"
-    unknown = {name: file for name, file in names.items() if name not in operators()}
+    pytest.importorskip("torchvision")
+    known = {*operators(), *(f"torchvision::{name}" for name in operators("torchvision"))}
+    unknown = {name: file for name, file in names.items() if name not in known}
     assert not unknown, advice(
         f"no operator has these names, so their lowerings are ignored: {unknown}",
         f"{CPP}/ops/",
