@@ -135,6 +135,11 @@ def case_fully_sharded_model_trains_saves_and_resumes(rank, device):
         optimizer.step()
         return loss.item()
 
+    # These return aliases that their schemas do not declare, to which BELLOWS_CHECK would object.
+    exempt = {}
+    for space, name in (("fsdp", "all_gather_copy_in"), ("_c10d_functional", "wait_tensor")):
+        exempt[space] = torch.library.Library(space, "IMPL")
+        exempt[space].impl(name, torch.library.fallthrough_kernel, "TESTING_ONLY_GenericMode")
     mesh = init_device_mesh(device, (2,))
     job, resumed, folder = start(), start(), Path(sys.argv[2]).with_name(f"sharded on {device}")
     losses = [step(*job, seed) for seed in range(2)]
@@ -147,7 +152,8 @@ def case_fully_sharded_model_trains_saves_and_resumes(rank, device):
 
 def case_accelerate_joins_the_processes(rank, device):
     AcceleratorState._reset_state(reset_partial_state=True)
-    with mock.patch.dict(os.environ, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2"):
+    as_torchrun = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+    with mock.patch.dict(os.environ, as_torchrun, RANK=str(rank), LOCAL_RANK=str(rank)):
         accelerator = Accelerator(cpu=device == "cpu")
     assert (accelerator.device.type, accelerator.num_processes) == (device, 2)
     torch.manual_seed(rank)
