@@ -19,7 +19,8 @@ INTRODUCTION = """\
 An operator is either compiled or falls back. A *compiled* one becomes part of the step's graph.
 For one that *falls back*, the inputs are evaluated, PyTorch's CPU kernel runs on them, and
 `counters()` and `explain()` say so. [differences.md](differences.md) lists what the device does not
-support, such as quantized tensors.
+support, such as quantized tensors, and [what is compiled](differences.md#slow-or-missing) for
+complex and sparse tensors. Complex dtypes are checked here only if `--dtypes` names them.
 
 `make conformance ARGS=--docs` generates this page from saved results, here with PyTorch {version}.
 
