@@ -248,7 +248,8 @@ def test_an_error_that_nothing_read_is_printed_at_exit():
 
 
 def test_a_value_that_cannot_be_planned_raises_once(device):
-    hollow = torch.zeros([0] + [2] * 40 + [1] * 30).to(device) + 1
+    # The result has 64 dimensions, but computing it takes more.
+    hollow = torch.zeros([0] + [2] * 40 + [1] * 22 + [2]).to(device).repeat([1] * 63 + [2])
     other = torch.ones(2).to(device) * 3
     with pytest.raises(NotImplementedError, match="64 dimensions"):
         torch_bellows.sync()

@@ -135,11 +135,6 @@ def case_fully_sharded_model_trains_saves_and_resumes(rank, device):
         optimizer.step()
         return loss.item()
 
-    # These return aliases that their schemas do not declare, to which BELLOWS_CHECK would object.
-    exempt = {}
-    for space, name in (("fsdp", "all_gather_copy_in"), ("_c10d_functional", "wait_tensor")):
-        exempt[space] = torch.library.Library(space, "IMPL")
-        exempt[space].impl(name, torch.library.fallthrough_kernel, "TESTING_ONLY_GenericMode")
     mesh = init_device_mesh(device, (2,))
     job, resumed, folder = start(), start(), Path(sys.argv[2]).with_name(f"sharded on {device}")
     losses = [step(*job, seed) for seed in range(2)]

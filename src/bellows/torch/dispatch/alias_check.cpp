@@ -36,6 +36,11 @@ void check_aliases(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   for (size_t i = first; i < stack->size(); ++i) arguments.push_back(tensors_in((*stack)[i]));
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kAliasCheckKey),
                      stack);
+  // These alias in secret too, and may be defined after the import.
+  if (schema.name() == "fsdp::all_gather_copy_in" ||
+      schema.name() == "_c10d_functional::wait_tensor") {
+    return;
+  }
 
   for (size_t r = 0; r < schema.returns().size(); ++r) {
     const c10::Argument& result = schema.returns()[r];

@@ -146,10 +146,11 @@ void cast_on_host(const c10::OperatorHandle& op, Stack* stack) {
 void cast_for_other_library(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const std::string& name = op.schema().name();
   // These are compiled, so their rules are repeated here: float32 inside, and the images' type out.
-  if (name == "torchvision::nms") return CastingKernel(Policy::Float)(op, keys, stack);
+  CastingKernel in_float32(Policy::Float);
+  if (name == "torchvision::nms") return in_float32(op, keys, stack);
   if (name == "torchvision::roi_align") {
     const c10::ScalarType given = arguments_of(op, *stack).front().toTensor().scalar_type();
-    CastingKernel(Policy::Float)(op, keys, stack);
+    in_float32(op, keys, stack);
     stack->back() = stack->back().toTensor().to(given);
     return;
   }
