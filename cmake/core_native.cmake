@@ -8,8 +8,8 @@ endif()
 
 # GCC vectorizes loops of unknown length only at -O3.
 set_source_files_properties(${native_dir}/nonzero.cpp ${native_dir}/sort.cpp
-  ${native_dir}/regions.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  ${native_dir}/portable/regions.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # Whether a box survives can turn on one rounding, so no product may be fused into a sum.
-set_source_files_properties(${native_dir}/suppression.cpp
+set_source_files_properties(${native_dir}/portable/suppression.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math;-ffp-contract=off")

@@ -1,8 +1,8 @@
 #include "bellows/backends/cpu/run/portable_routines.h"
 
-#include "bellows/backends/cpu/native/alignments.h"
-#include "bellows/backends/cpu/native/regions.h"
-#include "bellows/backends/cpu/native/suppression.h"
+#include "bellows/backends/cpu/native/portable/alignments.h"
+#include "bellows/backends/cpu/native/portable/regions.h"
+#include "bellows/backends/cpu/native/portable/suppression.h"
 
 namespace bellows::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/alignments.h"
+#include "bellows/backends/cpu/native/portable/alignments.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/suppression.h"
+#include "bellows/backends/cpu/native/portable/suppression.h"
 
 #include <algorithm>
 

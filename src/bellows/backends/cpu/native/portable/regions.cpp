@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/regions.h"
+#include "bellows/backends/cpu/native/portable/regions.h"
 
 #include <algorithm>
 
