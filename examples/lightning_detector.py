@@ -27,7 +27,7 @@ Target = dict[str, torch.Tensor]
 Batch = tuple[list[torch.Tensor], list[Target]]
 
 
-class Shapes(Dataset):
+class Shapes(Dataset[tuple[torch.Tensor, Target]]):
     """Pictures with one to four shapes, each in a quarter of its own. A seed decides each."""
 
     def __init__(self, seeds: range) -> None:
@@ -65,7 +65,7 @@ def small_faster_rcnn() -> FasterRCNN:
     for before, after, stride in ((3, 16, 2), (16, 32, 2), (32, 32, 1), (32, 32, 2)):
         convolution = nn.Conv2d(before, after, 3, stride, padding=1)
         backbone.extend([convolution, nn.GroupNorm(4, after), nn.ReLU()])
-    backbone.out_channels = 32
+    backbone.out_channels = 32  # type: ignore[assignment]
     return FasterRCNN(
         backbone,
         min_size=SIDE,
@@ -90,7 +90,7 @@ class Detector(lightning.LightningModule):
         return torch.optim.AdamW(self.parameters(), lr=2e-3)
 
     def training_step(self, batch: Batch) -> torch.Tensor:
-        loss = sum(self.model(*batch).values())
+        loss = torch.stack(list(self.model(*batch).values())).sum()
         self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
         return loss
 
@@ -130,8 +130,8 @@ def main() -> None:
     options = parse_options()
     lightning.seed_everything(0)
     held_out = max(options.images // 8, 1)
-    training = Shapes(range(held_out, held_out + options.images))
-    training = DataLoader(training, options.batch_size, shuffle=True, collate_fn=collate)
+    shapes = Shapes(range(held_out, held_out + options.images))
+    training = DataLoader(shapes, options.batch_size, shuffle=True, collate_fn=collate)
     validation = DataLoader(Shapes(range(held_out)), options.batch_size, collate_fn=collate)
 
     trainer = lightning.Trainer(

@@ -103,7 +103,7 @@ def main() -> None:
     adapter = options.output / "adapter"
     trainer.save_model(adapter)
     print(f"Held-out loss: {untrained:.4f} before training, {trained:.4f} after")
-    print(f"Trained on {trainer.model.device}: {torch_bellows.counters()}")
+    print(f"Trained on {trainer.args.device}: {torch_bellows.counters()}")
 
     base = transformers.AutoModelForCausalLM.from_pretrained(
         options.model, device_map=options.device

@@ -550,7 +550,7 @@ PATCHES = (
     Patch(
         target="transformers.training_args:is_torch_bf16_gpu_available",
         when_imported=True,
-        expects=IsA(Callable),
+        expects=IsA(Callable),  # type: ignore[arg-type]
         callers=("transformers.training_args:TrainingArguments",),
         replace=transformers.accept_bf16,
         why="`bf16=True` would be refused.",
