@@ -159,3 +159,12 @@ def test_a_step_whose_tensors_fit_only_one_by_one_is_not_counted():
         print({state["step"].item() for state in optimizer.state.values()})
     """
     assert run_python("-c", dedent(source)).stdout == "refused True 3.0\n{3.0}\n"
+
+
+def test_an_error_that_printing_raised_leaves_function_transforms_on(device):
+    ones = torch.ones(2, 2, 2).to(device)
+    excluded = str(torch._C._dispatch_tls_local_exclude_set())
+    with pytest.raises(IndexError) as kept:
+        repr(ones[(ones.exp() * 9).long()])
+    assert str(torch._C._dispatch_tls_local_exclude_set()) == excluded, kept
+    assert_same(torch.vmap(torch.vmap(torch.sin))(ones), torch.ones(2, 2, 2).sin())

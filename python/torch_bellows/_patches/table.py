@@ -418,6 +418,14 @@ PATCHES = (
         why="Printing would run a dozen operators on the device.",
         off_device=PASSES_THROUGH,
     ),
+    Patch(
+        target="torch._tensor_str:_str",
+        expects=Parameters("self", "tensor_contents"),
+        callers=("torch:Tensor.__repr__",),
+        replace=printing.release_on_error,
+        why="Printing can raise a late error, which would leave `torch.func` turned off.",
+        off_device=PASSES_THROUGH,
+    ),
     # Transformer modules
     Patch(
         target="torch.nn:TransformerEncoder.forward",
