@@ -74,7 +74,7 @@ CALLS = [
     ),
     *_calls("torch_bellows/_patches/optimizers.py", {"torch:_disable_dynamo": Exists()}),
     *_calls("torch_bellows/_patches/saving.py", {"sys:_getframe": Native()}),
-    *_calls("torch_bellows/_patches/table.py", {"torch._C:_ImperativeEngine": Native()}),
+    *_calls("torch_bellows/_patches/table/transforms.py", {"torch._C:_ImperativeEngine": Native()}),
     *_calls(
         "torch_bellows/_patches/pickling.py",
         {

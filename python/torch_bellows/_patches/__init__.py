@@ -1,1 +1,1 @@
-"""All changes to other libraries' Python. `table.py` lists them, and `patch.py` makes them."""
+"""All changes to other libraries' Python. `table/` lists them, and `patch.py` makes them."""

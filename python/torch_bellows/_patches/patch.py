@@ -13,6 +13,8 @@ from typing import Any
 
 from torch_bellows._patches.expectations import MISSING, Expectation, IfDefined
 
+PASSES_THROUGH = "Passes through."
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Patch:

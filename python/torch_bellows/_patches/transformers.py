@@ -10,12 +10,9 @@ import torch
 
 from torch_bellows._device import random
 from torch_bellows._naming import device_name
+from torch_bellows._patches.device_search import is_device
 
 Function = Callable[..., Any]
-
-
-def _is_ours(device: object) -> bool:
-    return isinstance(device, torch.device) and device.type == device_name()
 
 
 def follow_accelerate(stock: Any) -> property:
@@ -24,7 +21,7 @@ def follow_accelerate(stock: Any) -> property:
     def device(arguments: Any) -> Any:
         found = stock.__get__(arguments)
         chosen = getattr(getattr(arguments, "distributed_state", None), "device", None)
-        if _is_ours(chosen) and not getattr(arguments, "use_cpu", False):
+        if is_device(chosen) and not getattr(arguments, "use_cpu", False):
             return torch.device(device_name(), 0)
         return found
 
@@ -34,12 +31,13 @@ def follow_accelerate(stock: Any) -> property:
 def count_no_gpus(stock: Any) -> property:
     def n_gpu(arguments: Any) -> Any:
         count = stock.__get__(arguments)
-        return min(count, 1) if _is_ours(arguments.device) else count
+        return min(count, 1) if is_device(arguments.device) else count
 
     return property(n_gpu, doc=stock.__doc__)
 
 
 def accept_bf16(stock: Function) -> Function:
+    """This is asked only without `use_cpu`, and Accelerate then picks the device."""
     return lambda: True
 
 
@@ -51,7 +49,7 @@ def save_generator(stock: Function) -> Function:
     @functools.wraps(stock)
     def save(trainer: Any, output_dir: str, *args: Any, **kwargs: Any) -> None:
         stock(trainer, output_dir, *args, **kwargs)
-        if _is_ours(trainer.args.device):
+        if is_device(trainer.args.device):
             torch.save(random.get_rng_state(), _generator_file(trainer, output_dir))
 
     return save
@@ -61,7 +59,7 @@ def load_generator(stock: Function) -> Function:
     @functools.wraps(stock)
     def load(trainer: Any, checkpoint: str | None, *args: Any, **kwargs: Any) -> None:
         stock(trainer, checkpoint, *args, **kwargs)
-        if checkpoint is None or not _is_ours(trainer.args.device):
+        if checkpoint is None or not is_device(trainer.args.device):
             return
         # A checkpoint from another device has none.
         if (file := _generator_file(trainer, checkpoint)).is_file():
@@ -77,7 +75,7 @@ def keep_model_on_device(stock: Function) -> Function:
     def construct(pipeline: Any, model: Any, *args: Any, **kwargs: Any) -> None:
         asked = kwargs.get("device")
         is_open = asked is None or (isinstance(asked, int) and asked == 0)
-        if not (is_open and _is_ours(getattr(model, "device", None))):
+        if not (is_open and is_device(getattr(model, "device", None))):
             stock(pipeline, model, *args, **kwargs)
         elif getattr(model, "hf_device_map", None) is None:
             stock(pipeline, model, *args, **{**kwargs, "device": model.device})
