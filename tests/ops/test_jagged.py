@@ -159,6 +159,13 @@ def test_attention_with_holes():
     check(run, VALUES, torch.tensor([*starts, 9]), torch.tensor(lengths), reference=run_each)
 
 
+@pytest.mark.parametrize("device", ["cpu", "bellows"])
+def test_a_dense_tensor_cannot_take_a_ragged_size(device):
+    x = jagged(VALUES.to(device), OFFSETS.to(device))
+    with pytest.raises(RuntimeError, match=r"only concrete integers|the ragged size"):
+        torch.ones(1, device=device).expand(x.shape)
+
+
 def test_lengths_that_run_past_the_values():
     x = jagged(*(t.to("bellows") for t in (VALUES, OFFSETS, torch.tensor([3, 0, 1, 10**12]))))
     with pytest.raises(RuntimeError, match="must lie between 0 and the number of values"):

@@ -15,9 +15,8 @@ inline constexpr DType kAllDTypes[] = {DType::Bool, DType::U8,  DType::I8,  DTyp
                                        DType::F32,  DType::F64};
 
 constexpr bool is_narrow_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-constexpr bool is_float(DType dtype) {
-  return is_narrow_float(dtype) || dtype == DType::F32 || dtype == DType::F64;
-}
+constexpr bool is_wide_float(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
+constexpr bool is_float(DType dtype) { return is_narrow_float(dtype) || is_wide_float(dtype); }
 constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
 constexpr bool is_signed(DType dtype) { return dtype != DType::Bool && dtype != DType::U8; }
 

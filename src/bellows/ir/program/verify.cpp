@@ -13,16 +13,15 @@ namespace {
 using Known = std::optional<int64_t>;
 
 bool is_in_domain(DType dtype, Domain domain) {
-  const bool is_wide_float = is_float(dtype) && !is_narrow_float(dtype);
   switch (domain) {
     case Domain::Any:
       return true;
     case Domain::NumbersAndBool:
       return !is_narrow_float(dtype);
     case Domain::Numbers:
-      return is_wide_float || is_integer(dtype);
+      return is_wide_float(dtype) || is_integer(dtype);
     case Domain::Floats:
-      return is_wide_float;
+      return is_wide_float(dtype);
     case Domain::Integers:
       return is_integer(dtype);
     case Domain::IntegersAndBool:

@@ -16,11 +16,11 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "bellows/torch/composites/families.h"
 #include "bellows/torch/composites/partial_kernel.h"
 #include "bellows/torch/host/nested.h"
+#include "bellows/torch/ops/formulas.h"
 
 namespace bellows {
 namespace {
@@ -28,8 +28,6 @@ namespace {
 using at::Tensor;
 using at::native::get_nested_sizes;
 using c10::IValue;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 enum MaskType : uint8_t { kPerPair, kPerKey, kPerScore };
 

@@ -28,6 +28,15 @@ bool is_declared_alias(const c10::Argument& result, const c10::Argument& argumen
          result.alias_info()->beforeSets() == argument.alias_info()->beforeSets();
 }
 
+// Composites such as `reshape` and `to` may or may not alias, and a few others alias in secret.
+bool is_exempt(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
+         name.find("unsafe_") != std::string::npos || name == "aten::lift" ||
+         name.starts_with("c10d::") || name == "fsdp::all_gather_copy_in" ||
+         name == "_c10d_functional::wait_tensor" || op.schema().returns().empty();
+}
+
 void check_aliases(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    std::vector<c10::IValue>* stack) {
   const c10::FunctionSchema& schema = op.schema();
@@ -36,11 +45,8 @@ void check_aliases(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   for (size_t i = first; i < stack->size(); ++i) arguments.push_back(tensors_in((*stack)[i]));
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kAliasCheckKey),
                      stack);
-  // These alias in secret too, and may be defined after the import.
-  if (schema.name() == "fsdp::all_gather_copy_in" ||
-      schema.name() == "_c10d_functional::wait_tensor") {
-    return;
-  }
+  // Only an exempt operator that was defined after the import gets this far.
+  if (is_exempt(op)) return;
 
   for (size_t r = 0; r < schema.returns().size(); ++r) {
     const c10::Argument& result = schema.returns()[r];
@@ -58,14 +64,6 @@ void check_aliases(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       }
     }
   }
-}
-
-// Composites such as `reshape` and `to` may or may not alias, and a few others alias in secret.
-bool is_exempt(const c10::OperatorHandle& op) {
-  const std::string& name = op.schema().name();
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
-         name.find("unsafe_") != std::string::npos || name == "aten::lift" ||
-         name.starts_with("c10d::") || op.schema().returns().empty();
 }
 
 }  // namespace

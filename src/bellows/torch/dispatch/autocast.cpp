@@ -2,10 +2,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <chrono>
-
-#include "bellows/runtime/runtime.h"
 #include "bellows/support/containers.h"
+#include "bellows/torch/host/fallback.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/boxed.h"
 
@@ -116,11 +114,10 @@ class CpuAutocast {
 };
 
 IValue moved_to(c10::Device device, const IValue& value) {
-  if (value.isTensor() && value.toTensor().defined()) return value.toTensor().to(device);
-  if (!value.isList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const IValue& element : value.toListRef()) list.push_back(moved_to(device, element));
-  return list;
+  return mapped(value, [&](const IValue& element) -> IValue {
+    if (!element.isTensor() || !element.toTensor().defined()) return element;
+    return element.toTensor().to(device);
+  });
 }
 
 // A library's rule for the CPU is code that may cast only CPU tensors, so the whole call runs
@@ -128,17 +125,13 @@ IValue moved_to(c10::Device device, const IValue& value) {
 void cast_on_host(const c10::OperatorHandle& op, Stack* stack) {
   const std::string cause =
       c10::toString(op.operator_name()) + ": its rule for autocast is for CPU tensors";
-  with_graph(
-      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + cause); });
+  forbid_fallback_if_strict(cause);
   const size_t first = stack->size() - op.schema().arguments().size();
   for (IValue& value : arguments_of(op, *stack)) value = moved_to(c10::kCPU, value);
-  const auto start = std::chrono::steady_clock::now();
-  {
+  run_as_fallback(cause, [&] {
     const CpuAutocast casting;
     op.callBoxed(stack);
-  }
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  with_graph([&] { runtime().events.record(EventKind::Fallback, cause, elapsed.count()); });
+  });
   for (size_t i = first; i < stack->size(); ++i) (*stack)[i] = moved_to(the_device(), (*stack)[i]);
 }
 

@@ -11,6 +11,7 @@
 #include "bellows/torch/host/fallback_reason.h"
 #include "bellows/torch/host/host_tensors.h"
 #include "bellows/torch/tensor/boundary.h"
+#include "bellows/torch/tensor/boxed.h"
 #include "bellows/torch/tensor/tensor.h"
 #include "bellows/torch/tensor/thread_state.h"
 
@@ -18,14 +19,6 @@ namespace bellows {
 namespace {
 
 using c10::IValue;
-
-// Applies `change` to a value, or to each element of a list, leaving the original list as it is.
-IValue mapped(const IValue& value, FunctionRef<IValue(const IValue&)> change) {
-  if (!value.isList()) return change(value);
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const IValue& element : value.toListRef()) list.push_back(change(element));
-  return list;
-}
 
 void for_each_tensor(const IValue& value, FunctionRef<void(const at::Tensor&)> visit) {
   if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
@@ -81,6 +74,18 @@ c10::Device host_device(c10::Device given) {
 
 }  // namespace
 
+void forbid_fallback_if_strict(const std::string& cause) {
+  with_graph(
+      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + cause); });
+}
+
+void run_as_fallback(const std::string& cause, FunctionRef<void()> kernel) {
+  const auto start = std::chrono::steady_clock::now();
+  kernel();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  with_graph([&] { runtime().events.record(EventKind::Fallback, cause, elapsed.count()); });
+}
+
 void force_numbers(std::vector<IValue>& stack, size_t count) {
   for (auto value = stack.end() - static_cast<ptrdiff_t>(count); value != stack.end(); ++value) {
     if (!value->isList()) {
@@ -114,8 +119,7 @@ void fall_back(const c10::OperatorHandle& op, std::vector<IValue>* stack, const 
                       : check_device(schema, tensor, schema.arguments()[i].is_out());
     });
   }
-  with_graph(
-      [&] { runtime().events.forbid_if_strict("the fallback to the CPU kernel of " + cause); });
+  forbid_fallback_if_strict(cause);
   tensors.compute("an operator fell back: " + cause);
   force_numbers(*stack, count);
 
@@ -141,14 +145,11 @@ void fall_back(const c10::OperatorHandle& op, std::vector<IValue>* stack, const 
     });
   }
   stand_ins.clear();
-  const auto start = std::chrono::steady_clock::now();
-  {
+  run_as_fallback(cause, [&] {
     const c10::impl::ExcludeDispatchKeyGuard below_autograd(
         c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
     op.callBoxed(stack);
-  }
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  with_graph([&] { runtime().events.record(EventKind::Fallback, cause, elapsed.count()); });
+  });
 
   for (const auto& [tensor, host] : written) tensors.write_back(tensor, host);
   for (size_t i = 0; first + i < stack->size(); ++i) {

@@ -99,7 +99,7 @@ template <const Filter& Kind>
 Result resize(const Operand& image, const Shape& counts, bool align_corners, Factor down,
               Factor across) {
   const DType dtype = image.dtype();
-  require(dtype == DType::F32 || dtype == DType::F64 || dtype == DType::U8);
+  require(is_wide_float(dtype) || dtype == DType::U8);
   const auto stretches = stretches_of(image.shape(), counts, 2, align_corners, {down, across});
   Value x = image.value();
   for (const int dim : {3, 2}) {
@@ -118,7 +118,7 @@ template <const Filter& Kind>
 Result resize_backward(const Operand& gradient, const Shape& counts, const Shape& input_shape,
                        bool align_corners, Factor down, Factor across) {
   const DType dtype = gradient.dtype();
-  require(dtype == DType::F32 || dtype == DType::F64);
+  require(is_wide_float(dtype));
   const auto stretches = stretches_of(input_shape, counts, 2, align_corners, {down, across});
   require_equal(gradient.shape(), {input_shape[0], input_shape[1], counts[0], counts[1]});
   Value x = gradient.value();

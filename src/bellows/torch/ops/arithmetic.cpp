@@ -282,16 +282,10 @@ Value hypotenuse(const Value& a, const Value& b) {
 }
 LOWER(float_function<hypotenuse>, "hypot");
 
-// Equal infinities are no distance apart.
-Value distance(const Value& a, const Value& b) { return select(eq(a, b), 0, abs(a - b)); }
-
-Value log_add_exp(const Value& a, const Value& b) {
-  return maximum(a, b) + log1p(exp(-distance(a, b)));
-}
 LOWER(float_function<log_add_exp>, "logaddexp");
 
 Value log_add_exp2(const Value& a, const Value& b) {
-  return maximum(a, b) + log1p(pow(2, -distance(a, b))) * std::numbers::log2e;
+  return maximum(a, b) + log1p(pow(2, -gap(a, b))) * std::numbers::log2e;
 }
 LOWER(float_function<log_add_exp2>, "logaddexp2");
 

@@ -2,15 +2,13 @@
 // with a blank before, between and after them.
 
 #include <cmath>
-#include <limits>
 
 #include "bellows/runtime/recording/selections.h"
 #include "bellows/torch/lowering/rules.h"
+#include "bellows/torch/ops/formulas.h"
 
 namespace bellows {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// Lengths that are known to lie between 0 and `most`.
 Value checked_lengths(const Operand& lengths, const Size& batch, const Size& most,
@@ -25,7 +23,7 @@ struct Sequences {
   Sequences(const Operand& log_probs, const Operand& given_targets, const Operand& input_lengths,
             const Operand& target_lengths, int64_t blank)
       : blank(blank) {
-    require(log_probs.dtype() == DType::F32 || log_probs.dtype() == DType::F64);
+    require(is_wide_float(log_probs.dtype()));
     require(log_probs.rank() == 3 && (given_targets.rank() == 1 || given_targets.rank() == 2));
     require(given_targets.dtype() == DType::I64 || given_targets.dtype() == DType::I32);
     require_size(is_less(0, log_probs.numel()), ErrorKind::Runtime,
@@ -105,9 +103,7 @@ Results ctc_loss(const Operand& log_probs, const Operand& targets, const Operand
   };
   const Value on_blank = at_end(labels * 2);
   const Value on_label = select(labels > 0, at_end(maximum(labels * 2 - 1, 0)), -kInfinity);
-  const Value greater = maximum(on_blank, on_label);
-  const Value shift = select(eq(greater, -kInfinity), 0, greater);
-  const Value loss = -(log(exp(on_blank - shift) + exp(on_label - shift)) + shift);
+  const Value loss = -log_add_exp(on_blank, on_label);
   return {select(eq(frames, 0) & eq(labels, 0), 0, loss), forward};
 }
 LOWER(ctc_loss, "_ctc_loss.Tensor");

@@ -9,8 +9,6 @@
 namespace bellows {
 namespace {
 
-bool is_wide_float(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
-
 // Eager compares in float64. A float32 exceeds the threshold just when it exceeds this.
 double rounded_down(double threshold, DType dtype) {
   const auto nearest = static_cast<float>(threshold);

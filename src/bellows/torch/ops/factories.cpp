@@ -140,7 +140,7 @@ Value evenly_spaced(const Value& first, const Value& last, int64_t count) {
 Value linspace(const Operand& start, const Operand& end, int64_t count,
                std::optional<DType> given_dtype) {
   const DType dtype = given_dtype.value_or(default_float_type());
-  require(start.rank() == 0 && end.rank() == 0 && (dtype == DType::F32 || dtype == DType::F64));
+  require(start.rank() == 0 && end.rank() == 0 && is_wide_float(dtype));
   return evenly_spaced(converted_scalar(start, dtype), converted_scalar(end, dtype), count);
 }
 LOWER(linspace, "linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar",
@@ -149,7 +149,7 @@ LOWER(linspace, "linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar",
 Value logspace(const Operand& start, const Operand& end, int64_t count, double base,
                std::optional<DType> given_dtype) {
   const DType dtype = given_dtype.value_or(default_float_type());
-  require(start.rank() == 0 && end.rank() == 0 && (dtype == DType::F32 || dtype == DType::F64));
+  require(start.rank() == 0 && end.rank() == 0 && is_wide_float(dtype));
   const auto exponent = [&](const Operand& given) {
     return cast(converted_scalar(given, dtype), DType::F64);
   };

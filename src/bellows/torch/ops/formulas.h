@@ -20,6 +20,13 @@ inline Value log_sigmoid(const Value& x) { return minimum(x, 0) - log1p(exp(-abs
 inline Value is_infinite(const Value& x) { return eq(abs(x), kInfinity); }
 inline Value is_finite(const Value& x) { return abs(x) < kInfinity; }
 
+/// `abs(a - b)`, but 0 for equal infinities.
+inline Value gap(const Value& a, const Value& b) { return select(eq(a, b), 0, abs(a - b)); }
+
+inline Value log_add_exp(const Value& a, const Value& b) {
+  return maximum(a, b) + log1p(exp(-gap(a, b)));
+}
+
 inline Value float_bits(const Value& x) {
   return bitcast(x, x.dtype() == DType::F64 ? DType::I64 : DType::I32);
 }

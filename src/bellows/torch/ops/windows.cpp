@@ -1,5 +1,7 @@
 #include "bellows/torch/ops/windows.h"
 
+#include <algorithm>
+
 namespace bellows {
 namespace {
 
@@ -128,6 +130,42 @@ Value over_tiles(const Value& pooled, ArrayRef<Sliding> windows) {
     follows.push_back(-1);
   }
   return gather(pooled, follows, tiles, shape);
+}
+
+ArrayRef<Size> spatial_shape(const Operand& x, int spatial_rank) {
+  return ArrayRef<Size>(x.shape()).take_back(spatial_rank);
+}
+
+WindowList all_listed(ArrayRef<Sliding> windows) {
+  WindowList list;
+  for (const Sliding& sliding : windows) {
+    list.push_back(listed(sliding));
+  }
+  return list;
+}
+
+WindowList all_adaptive(const Operand& x, int spatial_rank, ArrayRef<Size> counts) {
+  require_image(x, spatial_rank, /*is_adaptive=*/true);
+  require(count_of(counts) == spatial_rank);
+  WindowList list;
+  for (int d = 0; d < spatial_rank; ++d) {
+    list.push_back(adaptive_windows(spatial_shape(x, spatial_rank)[d], counts[d]));
+  }
+  return list;
+}
+
+Layout pooled_layout(const Operand& x, int spatial_rank) {
+  return spatial_rank == 3 ? Layout() : image_layout(x, spatial_rank);
+}
+
+bool all_tile(ArrayRef<Sliding> windows) { return std::ranges::all_of(windows, &Sliding::tiles); }
+
+void require_pooled_shape(const Operand& pooled, const Operand& x, ArrayRef<Sliding> windows) {
+  Shape shape(ArrayRef<Size>(x.shape()).drop_back(windows.size()));
+  for (const Sliding& sliding : windows) {
+    shape.push_back(sliding.count);
+  }
+  require_equal(pooled.shape(), shape);
 }
 
 }  // namespace bellows

@@ -32,6 +32,10 @@ struct Windows {
   Value is_distinct() const;
 };
 
+using WindowList = SmallVector<Windows, 3>;
+
+ArrayRef<Size> spatial_shape(const Operand& x, int spatial_rank);
+
 /// Declines unless `x` is an image of floats with this many spatial dimensions, none of them empty.
 /// Adaptive pools let the first dimension be empty even where it holds the channels.
 void require_image(const Operand& x, int spatial_rank, bool is_adaptive = false);
@@ -39,12 +43,23 @@ void require_image(const Operand& x, int spatial_rank, bool is_adaptive = false)
 /// The layout that eager gives to what it makes from an image.
 Layout image_layout(const Operand& x, int spatial_rank);
 
+/// The same, but for volumes: of eager's pools over them, only the plain maximum keeps the format.
+Layout pooled_layout(const Operand& x, int spatial_rank);
+
 SmallVector<Sliding, 3> sliding_windows(const Operand& x, int spatial_rank, const Ints& sizes,
                                         const Ints& strides, const Ints& paddings,
                                         const Ints& dilations, bool ceil_mode);
 
 Windows listed(const Sliding& sliding);
 Windows adaptive_windows(const Size& length, const Size& count);
+
+WindowList all_listed(ArrayRef<Sliding> windows);
+WindowList all_adaptive(const Operand& x, int spatial_rank, ArrayRef<Size> counts);
+
+bool all_tile(ArrayRef<Sliding> windows);
+
+/// Requires that `pooled` has one element for each window over `x`.
+void require_pooled_shape(const Operand& pooled, const Operand& x, ArrayRef<Sliding> windows);
 
 /// Whether the windows are small enough to give each tap a slice of its own.
 bool has_few_taps(ArrayRef<Sliding> windows);

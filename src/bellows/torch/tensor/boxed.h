@@ -19,6 +19,15 @@ inline llvm::MutableArrayRef<c10::IValue> arguments_of(const c10::OperatorHandle
   return llvm::MutableArrayRef<c10::IValue>(stack).take_back(op.schema().arguments().size());
 }
 
+/// Applies `change` to a value, or to each element of a list, leaving the original list as it is.
+inline c10::IValue mapped(const c10::IValue& value,
+                          FunctionRef<c10::IValue(const c10::IValue&)> change) {
+  if (!value.isList()) return change(value);
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const c10::IValue& element : value.toListRef()) list.push_back(change(element));
+  return list;
+}
+
 inline void register_kernel(const c10::OperatorName& name, c10::DispatchKey key,
                             c10::KernelFunction kernel) {
   new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(

@@ -91,8 +91,7 @@ Value written_pairs(const c10::TensorImpl& tensor, const Value& pairs) {
 
 at::TensorBase new_complex_tensor(const Value& real, const Value& imaginary, ArrayRef<int> order) {
   const DType dtype = real.dtype();
-  require(dtype == DType::F32 || dtype == DType::F64,
-          "of the complex dtypes Bellows compiles complex64 and complex128");
+  require(is_wide_float(dtype), "of the complex dtypes Bellows compiles complex64 and complex128");
   const Value first = with_short_shape(real);
   const Shape& shape = first.shape();
   Value second = imaginary;
