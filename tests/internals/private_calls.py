@@ -46,7 +46,10 @@ CALLS = [
         "torch_bellows/_startup.py",
         {"torch:_register_device_module": Parameters("device_type", "module")},
     ),
-    *_calls("torch_bellows/_patches/numbers.py", {"torch._C:_SymNode": Native()}),
+    *_calls(
+        "torch_bellows/_patches/numbers.py",
+        {"torch._C:_SymNode": Native(), "torch:_disable_dynamo": Exists()},
+    ),
     *_calls(
         "torch_bellows/_patches/shapes.py",
         {"torch.jit._builtins:_register_builtin": Parameters("fn", "op")},

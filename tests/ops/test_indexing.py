@@ -190,6 +190,11 @@ def test_histc_takes_integers():
     )
 
 
+def narrow_copy(x):
+    """PyTorch 2.11 has no gradient for it, on any device."""
+    return (x if torch.__version__ >= "2.14" else x.detach()).narrow_copy(1, -3, 2)
+
+
 @cases(
     {
         "cat": (lambda a, b, c: torch.cat([a, b, c], 1), X, torch.empty(0), randint(3, 5, 2, 3)),
@@ -208,7 +213,7 @@ def test_histc_takes_integers():
             lambda x, v: (x[..., 0].select_scatter(v, 0, 1), x[..., 0].diagonal_scatter(v)),
             *(X, randn(4)),
         ),
-        "narrow_copy": (lambda x: x.narrow_copy(1, -3, 2), X),
+        "narrow_copy": (narrow_copy, X),
         "unfolded scalar": (lambda x: x.unfold(0, 1, 1), torch.tensor(2.0)),
         "empty index": (lambda x, i: (x.gather(1, i), x.scatter(1, i, 2)), X, INDEX[:0]),
     }

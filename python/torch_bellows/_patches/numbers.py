@@ -57,8 +57,13 @@ def watch_placeholders(_: Any) -> property:
         return vars(placeholder)[_WRAPPED_NUMBER]
 
     def put(placeholder: torch.Tensor, number: Any) -> None:
+        # After a graph break Dynamo traces this frame too, and in PyTorch 2.11 fails on `vars`.
+        if torch.compiler.is_dynamo_compiling():
+            put_untraced(placeholder, number)
+            return
         vars(placeholder)[_WRAPPED_NUMBER] = number
         if isinstance(number, LazyNumber):
             _C.mark_placeholder(placeholder, number)
 
+    put_untraced = torch._disable_dynamo(put)
     return property(get, put)
