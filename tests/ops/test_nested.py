@@ -160,7 +160,9 @@ def test_saving_and_copying(device):
     file = io.BytesIO()
     torch.save(x, file)
     for location in (None, "cpu", device):
-        loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location)
+        # PyTorch 2.15 does not trust a strided nested tensor by default, even one from the CPU.
+        with torch.serialization.safe_globals([torch._utils._rebuild_nested_tensor]):
+            loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location)
         assert loaded.device == torch.device(location or device)
         assert_identical(loaded.unbind(), x.unbind())
     for copied in (pickle.loads(pickle.dumps(x)), copy.copy(x)):
