@@ -115,6 +115,7 @@ class CpuAutocast {
 
 IValue moved_to(c10::Device device, const IValue& value) {
   return mapped(value, [&](const IValue& element) -> IValue {
+    if (element.isList()) return moved_to(device, element);
     if (!element.isTensor() || !element.toTensor().defined()) return element;
     return element.toTensor().to(device);
   });

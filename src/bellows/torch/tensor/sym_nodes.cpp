@@ -41,7 +41,8 @@ class Number final : public c10::SymNodeImpl {
 
   static Size size_of(c10::SymNodeImpl* node) {
     if (auto* own = dynamic_cast<Number*>(node)) return own->size_;
-    refuse_ragged(*node);
+    TORCH_CHECK(!node->is_nested_int(), "expected a plain size, but got ", node->str(),
+                ", the ragged size of a jagged tensor");
     return node->is_bool() ? int64_t{node->guard_bool(__FILE__, __LINE__)}
                            : node->guard_int(__FILE__, __LINE__);
   }
@@ -286,11 +287,6 @@ Value to_value(const c10::SymFloat& number) {
 
 void expect_nonzero(const c10::SymNodeImpl& divisor) {
   if (const auto* own = dynamic_cast<const Number*>(&divisor)) own->expect_nonzero();
-}
-
-void refuse_ragged(c10::SymNodeImpl& node) {
-  TORCH_CHECK(!node.is_nested_int(), "expected a plain size, but got ", node.str(),
-              ", the ragged size of a jagged tensor");
 }
 
 bool is_own_node(const c10::SymNodeImpl* node) {

@@ -17,9 +17,6 @@ c10::SymBool to_sym_bool(const Size& condition);
 Size to_size(const c10::SymInt& number);
 Size to_size(const c10::SymBool& condition);
 
-/// Raises for the ragged size of a jagged tensor, which has no value to ask for.
-void refuse_ragged(c10::SymNodeImpl& node);
-
 /// A rank-0 F64. The caller holds the graph's lock.
 Value to_value(const c10::SymFloat& number);
 
