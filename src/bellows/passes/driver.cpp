@@ -13,6 +13,9 @@ std::vector<Pass> passes_for(PassTarget target) {
   if (target.has_free_reshapes) {
     passes.push_back({"multiply_pointwise_convolutions", multiply_pointwise_convolutions});
   }
+  if (target.reads_operands_as_stored) {
+    passes.push_back({"read_narrow_operands", read_narrow_operands});
+  }
   passes.push_back({"share_repeated_indices", share_repeated_indices});
   passes.push_back({"accumulate_into_addend", accumulate_into_addend});
   passes.push_back({"remove_dead_code", remove_dead_code});

@@ -22,6 +22,9 @@ struct PassTarget {
   bool fuses_into_reductions = false;
   /// A sort needs all its keys and positions in memory, however few of them it keeps.
   bool sorts_whole_operands = false;
+  /// Products, convolutions and attention read weights, keys and values as they are stored: in a
+  /// narrow dtype, or with fewer heads than the queries have.
+  bool reads_operands_as_stored = false;
 };
 
 /// All passes for a back end, in order.

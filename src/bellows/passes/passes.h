@@ -19,6 +19,10 @@ namespace bellows {
 [[nodiscard]] Program multiply_pointwise_convolutions(const Program& program,
                                                       Assumptions& assumptions);
 
+/// Gives a float32 product or convolution its weight, and attention its keys and values, in the
+/// BF16, F16 or I8 that they are stored in. The routine widens them as it reads.
+[[nodiscard]] Program read_narrow_operands(const Program& program, Assumptions& assumptions);
+
 /// Makes uses of a view, an integer or a Bool go to an earlier instruction that computes the same.
 /// Floats are left apart: merging a recomputed one with the forward's would undo checkpointing.
 [[nodiscard]] Program share_repeated_indices(const Program& program, Assumptions& assumptions);

@@ -15,6 +15,13 @@ class DeviceCopy {
   virtual Memory download() = 0;
 };
 
+/// What a back end has made of a buffer's elements, such as a packed weight. A buffer's elements
+/// never change, so this stays good for as long as the buffer lives.
+class Derived {
+ public:
+  virtual ~Derived() = default;
+};
+
 /// Elements on the host, on a device, or in both places.
 class ResidentBuffer final : public Buffer {
  public:
@@ -33,6 +40,7 @@ class ResidentBuffer final : public Buffer {
 
   Memory host;
   std::unique_ptr<DeviceCopy> device;
+  std::unique_ptr<Derived> derived;
 };
 
 template <typename Elements>

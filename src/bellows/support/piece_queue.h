@@ -30,9 +30,12 @@ class PieceQueue {
     int end;
   };
 
+  // A cache line for each thread, which is mostly the only one to touch it.
+  struct alignas(64) OwnSpan : std::atomic<Span> {};
+
   std::optional<Piece> steal();
 
-  std::vector<std::atomic<Span>> remaining_;
+  std::vector<OwnSpan> remaining_;
   std::atomic<int> stealable_;
 };
 

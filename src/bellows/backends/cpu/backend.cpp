@@ -91,7 +91,8 @@ class CpuBackend final : public Backend {
       : services_{Jit(options), threads, library, options.dump} {}
 
   PassTarget pass_target() const override {
-    return {.has_free_reshapes = true, .fuses_into_reductions = true};
+    return {
+        .has_free_reshapes = true, .fuses_into_reductions = true, .reads_operands_as_stored = true};
   }
 
   std::unique_ptr<Executable> prepare(Program program) override {

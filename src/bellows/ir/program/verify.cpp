@@ -10,6 +10,12 @@
 namespace bellows {
 namespace {
 
+// See `read_narrow_operands`.
+bool can_be_read_as(DType stored, DType dtype) {
+  return stored == dtype ||
+         (dtype == DType::F32 && (is_narrow_float(stored) || stored == DType::I8));
+}
+
 using Known = std::optional<int64_t>;
 
 bool is_in_domain(DType dtype, Domain domain) {
@@ -188,7 +194,8 @@ class Verifier {
         expect(operand(1).dtype == DType::Bool && operand(1).rank() == 0, "has no condition");
         break;
       case Prim::MatMul:
-        expect(is_in_domain(self.dtype, Domain::Floats) && operand(1).dtype == self.dtype,
+        expect(is_in_domain(self.dtype, Domain::Floats) &&
+                   can_be_read_as(operand(1).dtype, self.dtype),
                "has a wrong dtype");
         expect_sizes(size(operand(0), self.rank() - 1), size(operand(1), self.rank() - 2));
         break;

@@ -12,6 +12,7 @@
 #include "bellows/support/error.h"
 #include "bellows/support/fork.h"
 #include "bellows/support/memory/arena.h"
+#include "bellows/support/memory/disposable.h"
 #include "bellows/support/memory/memory_limit.h"
 #include "bellows/support/memory/statistics.h"
 
@@ -246,6 +247,9 @@ MemoryStatistics memory_statistics() { return LockedHeap()->statistics(); }
 
 void reset_accumulated_memory() { LockedHeap()->reset_accumulated(); }
 
-void release_unused_memory() { LockedHeap()->release_all(); }
+void release_unused_memory() {
+  release_disposable_memory();
+  LockedHeap()->release_all();
+}
 
 }  // namespace bellows

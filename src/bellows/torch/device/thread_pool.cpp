@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
 
+#include <atomic>
+
 namespace bellows {
 namespace {
 
@@ -11,6 +13,8 @@ namespace {
 bool is_forked_child = false;
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+std::atomic<int64_t> regions = 0;
 
 class TorchThreadPool final : public ThreadPool {
  public:
@@ -22,11 +26,14 @@ class TorchThreadPool final : public ThreadPool {
         (*static_cast<FunctionRef<void(int)>*>(context))(static_cast<int>(i));
     };
     if (is_forked_child) return run_range(0, tasks, &task);
+    regions.fetch_add(1, std::memory_order_relaxed);
     torch_parallel_for(0, tasks, 1, run_range, &task);
   }
 };
 
 }  // namespace
+
+int64_t parallel_regions() { return regions; }
 
 ThreadPool& torch_thread_pool() {
   static auto* pool = new TorchThreadPool();

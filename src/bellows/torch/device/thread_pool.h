@@ -7,4 +7,7 @@ namespace bellows {
 /// PyTorch's own threads.
 ThreadPool& torch_thread_pool();
 
+/// How often those have been woken. Tests judge scaling by this where cores are few.
+int64_t parallel_regions();
+
 }  // namespace bellows

@@ -1,4 +1,5 @@
 #include "bellows/torch/python/reports.h"
+#include "bellows/torch/device/thread_pool.h"
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -76,6 +77,7 @@ void bind_reports(py::module_& module) {
       .def("graphs", &OpenLog::graphs);
   module.def("operator_counts", used_operators);
   module.def("instruction_set", cpu::instruction_set_name);
+  module.def("parallel_regions", parallel_regions);
   module.def("cache_dir", [] { return py::bytes(runtime().options.cache_dir); });
   module.def("sizes_are_symbolic", [] { return runtime().options.symbolic_sizes; });
 }

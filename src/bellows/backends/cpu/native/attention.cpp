@@ -67,9 +67,9 @@ class Head {
       : problem(problem), sequence(sequence), index_(index) {}
 
   Matrix by_query(const Strided4& operand, int64_t columns) const {
-    return matrix(operand, sequence.first_query, sequence.queries, columns);
+    return as_floats(matrix(operand, sequence.first_query, sequence.queries, columns));
   }
-  Matrix by_key(const Strided4& operand, int64_t columns) const {
+  StoredMatrix by_key(const Strided4& operand, int64_t columns) const {
     return matrix(operand, sequence.first_key, sequence.keys, columns);
   }
   Rows by_query(float* dense, int64_t columns) const {
@@ -81,8 +81,9 @@ class Head {
 
   Matrix bias() const {
     const auto& strides = problem.bias.strides;
-    return {problem.bias.data + sequence.batch * strides[0] + index_ * strides[1] +
-                sequence.first_query * strides[2] + sequence.first_key * strides[3],
+    return {static_cast<const float*>(problem.bias.data) + sequence.batch * strides[0] +
+                index_ * strides[1] + sequence.first_query * strides[2] +
+                sequence.first_key * strides[3],
             sequence.queries, sequence.keys, strides[2], strides[3]};
   }
 
@@ -98,10 +99,12 @@ class Head {
   const Sequence sequence;
 
  private:
-  Matrix matrix(const Strided4& operand, int64_t first, int64_t count, int64_t columns) const {
+  StoredMatrix matrix(const Strided4& operand, int64_t first, int64_t count,
+                      int64_t columns) const {
     const auto& strides = operand.strides;
-    return {operand.data + sequence.batch * strides[0] + first * strides[1] + index_ * strides[2],
-            count, columns, strides[1], strides[3]};
+    return shifted(
+        {operand.data, operand.dtype, count, columns, strides[1], strides[3]},
+        sequence.batch * strides[0] + first * strides[1] + index_ / operand.group * strides[2]);
   }
   Rows rows(float* dense, int64_t first, int64_t columns) const {
     return {dense ? dense + (first * problem.heads + index_) * columns : nullptr, columns,
@@ -111,11 +114,12 @@ class Head {
   int64_t index_;
 };
 
-/// A matrix without the other heads between its rows, which would crowd the cache.
+/// A float32 matrix without the other heads between its rows, which would crowd the cache.
 class Compact {
  public:
-  Compact(const Matrix& source, bool worth_a_copy)
-      : copy_(worth_a_copy ? source.rows * source.columns : 0), matrix_(source) {
+  Compact(const StoredMatrix& source, bool worth_a_copy)
+      : copy_(worth_a_copy || source.dtype != DType::F32 ? source.rows * source.columns : 0),
+        matrix_(as_floats(source)) {
     if (!copy_.data()) return;
     kernels().copy(source, copy_.data(), source.columns);
     matrix_ = row_major(copy_.data(), source.rows, source.columns, source.columns);
@@ -181,8 +185,8 @@ class Scores {
 };
 
 /// Lays keys along the lanes, for queries that are too few to fill them.
-void attend_by_rows(const Head& head, const Matrix& query, const Matrix& key, const Matrix& value,
-                    const Rows& result) {
+void attend_by_rows(const Head& head, const Matrix& query, const StoredMatrix& key,
+                    const StoredMatrix& value, const Rows& result) {
   const AttentionProblem& problem = head.problem;
   const Kernels& simd = kernels();
   const int64_t stride = round_up(key.rows, 16);
@@ -212,12 +216,13 @@ void attend(const Head& head, int64_t begin, int64_t end, float* dense_result) {
   const int64_t strip_height = strip_queries(problem, head.sequence);
   const bool few_queries = 4 * head.sequence.queries <= simd.lanes && problem.dropout == 0;
   const Matrix queries = head.by_query(problem.query, problem.depth);
-  const Compact key(rows_of(head.by_key(problem.key, problem.depth), 0, keys),
-                    queries.rows > strip_height);
-  const Compact value(rows_of(head.by_key(problem.value, problem.value_depth), 0, keys),
-                      !few_queries);
-  if (few_queries) return attend_by_rows(head, queries, key.all(), value.all(), result);
+  const StoredMatrix stored_key = rows_of(head.by_key(problem.key, problem.depth), 0, keys);
+  const StoredMatrix stored_value =
+      rows_of(head.by_key(problem.value, problem.value_depth), 0, keys);
+  if (few_queries) return attend_by_rows(head, queries, stored_key, stored_value, result);
 
+  const Compact key(stored_key, queries.rows > strip_height);
+  const Compact value(stored_value, true);
   for (int64_t first = begin; first < end; first += strip_height) {
     const Matrix query = rows_of(queries, first, strip_height);
     const int64_t seen = visible_keys(problem, head.sequence, first + query.rows);

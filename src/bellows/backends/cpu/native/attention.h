@@ -3,12 +3,18 @@
 #include <array>
 #include <cstdint>
 
+#include "bellows/ir/dtype.h"
+
 namespace bellows::cpu {
 
-/// Four float32 dimensions with any strides, counted in elements.
+/// Four dimensions with any strides, counted in elements.
 struct Strided4 {
-  const float* data = nullptr;
+  const void* data = nullptr;
   std::array<int64_t, 4> strides{};
+  /// Only keys and values may have another dtype of StoredMatrix.
+  DType dtype = DType::F32;
+  /// So many neighbouring heads of the queries read one head of this.
+  int64_t group = 1;
 };
 
 /// The operands of `Prim::Attention`, whose comment defines the result.

@@ -1,11 +1,13 @@
 // A block of windows is copied into the rows of a matrix that stays in cache, and multiplied.
 
 #include <algorithm>
+#include <vector>
 
 #include "bellows/backends/cpu/native/convolution.h"
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
+#include "bellows/backends/cpu/native/winograd.h"
 #include "bellows/support/piece_queue.h"
 #include "bellows/support/threads.h"
 
@@ -15,6 +17,8 @@ namespace {
 /// A multiple of every tile's height.
 constexpr int64_t kRowUnit = 24;
 constexpr int64_t kPatchFloats = 8 << 10;
+/// Longer patches are padded, or their rows could crowd into a few sets of the cache.
+constexpr int64_t kNarrowPatch = 256;
 /// Weights beyond this leave the second cache, and must meet more rows each time they come back.
 constexpr int64_t kResidentFloats = 64 << 10;
 constexpr int64_t kRowsForLargeWeights = 192;
@@ -42,7 +46,7 @@ void copy_windows(const Windows& windows, const Image& image, Span positions, fl
     const auto skip_to = [&](int64_t tap) {
       if (tap == done) return;
       constexpr static float kNothing = 0;
-      copy({&kNothing, run.count, (tap - done) * image.channels, 0, 0},
+      copy(Matrix{&kNothing, run.count, (tap - done) * image.channels, 0, 0},
            rows + done * image.channels, row_stride);
     };
     Run starts = run;
@@ -65,43 +69,92 @@ int threads_for_product(int64_t rows, int64_t depth, int64_t columns) {
                                      static_cast<double>((depth + 8) * (columns + 8)));
 }
 
-/// The `weights` stack up to [taps * channels, filters].
-void run_phase(const Phase& phase, const Image& image, ArrayRef<Matrix> weights, int64_t filters,
-               float* result) {
-  const int64_t positions = phase.windows.positions();
-  const int64_t depth = phase.windows.taps() * image.channels;
-  const Scratch<float> packed(packed_size(depth, filters));
-  pack_stacked(weights, packed.data());
+int64_t depth_of(const Phase& phase, const TapMatrices& weight) {
+  return phase.windows.taps() * weight.depth();
+}
 
-  const int threads = threads_for_product(positions, depth, filters);
-  const int64_t wanted = depth * filters > kResidentFloats ? kRowsForLargeWeights
-                                                           : kPatchFloats / (depth + filters) + 1;
-  const int64_t share = divide_up(positions, threads);
-  const int64_t height = block_size(share, round_up(wanted, kRowUnit), kRowUnit / 4);
-  const int64_t blocks = divide_up(share, height);
-  const int64_t blocks_per_task = divide_up(blocks, 4 * kTasksPerThread);
-  const auto tasks = static_cast<int>(divide_up(blocks, blocks_per_task));
-  const bool is_dense = phase.strides == whole_phase(phase.windows).strides;
-  run_pieces(threads, tasks, [&](int task) {
-    const Scratch<float> patches(height * depth);
-    const Scratch<float> products(is_dense ? 0 : height * filters);
-    const int64_t begin = task / tasks * share + task % tasks * blocks_per_task * height;
-    const int64_t end =
-        std::min({begin + blocks_per_task * height, (task / tasks + 1) * share, positions});
-    for (int64_t first = begin; first < end; first += height) {
-      const Span block{first, std::min(first + height, end)};
-      copy_windows(phase.windows, image, block, patches.data(), depth);
-      multiply_packed(row_major(patches.data(), block.end - first, depth, depth), packed.data(),
-                      filters,
-                      is_dense ? result + (phase.first_pixel + first) * filters : products.data());
-      if (is_dense) continue;
-      phase.windows.for_each_run(block, [&](const Run& run) {
-        kernels().copy(
-            row_major(products.data() + (run.first - first) * filters, run.count, filters, filters),
-            result + phase.pixel_of(run) * filters, phase.strides.back() * filters);
-      });
+int64_t floats_for(const Phase& phase, const TapMatrices& weight) {
+  return round_up(packed_size(depth_of(phase, weight), weight.columns()), 16);
+}
+
+/// For each phase in turn, the matrices of its taps, each below the one before, and packed.
+std::shared_ptr<const void> pack_phases(ArrayRef<Phase> phases, int64_t all_taps,
+                                        const TapMatrices& weight) {
+  SmallVector<int64_t, 16> form;
+  int64_t floats = 0;
+  for (const Phase& phase : phases) {
+    form.push_back(count_of(phase.taps));
+    form.append(phase.taps);
+    floats += floats_for(phase, weight);
+  }
+  return weight.prepare(form, floats, [&](const TapMatrices::Block& block, float* packed) {
+    for (const Phase& phase : phases) {
+      const int64_t depth = depth_of(phase, weight);
+      const int64_t width = packed_width(depth, weight.columns());
+      int64_t row = block.rows.begin;
+      for (const int64_t tap : phase.taps) {
+        const Matrix part = row_major(block.data + tap * block.width, block.rows.size(),
+                                      block.columns.size(), all_taps * block.width);
+        float* place = packed + block.columns.begin * depth + row * width;
+        width == 1 ? kernels().copy(transposed(part), place, depth)
+                   : kernels().copy(part, place, width);
+        row += weight.depth();
+      }
+      packed += floats_for(phase, weight);
     }
   });
+}
+
+bool has_dense_result(const Phase& phase) {
+  return phase.strides == whole_phase(phase.windows).strides;
+}
+
+void run_phase(const Phase& phase, const Image& image, const PackedMatrix& weight, float* result) {
+  const int64_t positions = phase.windows.positions();
+  const int64_t depth = phase.windows.taps() * image.channels;
+  const int64_t filters = weight.columns;
+  const int64_t wanted = depth * filters > kResidentFloats ? kRowsForLargeWeights
+                                                           : kPatchFloats / (depth + filters) + 1;
+  const bool is_dense = has_dense_result(phase);
+  const auto run_block = [&](Span block, Span columns) {
+    const int64_t width = columns.size();
+    const int64_t stride = depth > kNarrowPatch ? spread_stride(depth) : depth;
+    const Scratch<float> patches(block.size() * stride);
+    const Scratch<float> products(is_dense ? 0 : block.size() * width);
+    float* const first = result + columns.begin;
+    copy_windows(phase.windows, image, block, patches.data(), stride);
+    multiply_packed(
+        row_major(patches.data(), block.size(), depth, stride),
+        columns_of(weight, depth, columns.begin, width),
+        is_dense ? Target{first + (phase.first_pixel + block.begin) * filters, filters, false}
+                 : Target{products.data(), width, false});
+    if (is_dense) return;
+    phase.windows.for_each_run(block, [&](const Run& run) {
+      kernels().copy(
+          row_major(products.data() + (run.first - block.begin) * width, run.count, width, width),
+          first + phase.pixel_of(run) * filters, phase.strides.back() * filters);
+    });
+  };
+  for_each_block_of(positions, filters, round_up(wanted, kRowUnit),
+                    threads_for_product(positions, depth, filters), run_block);
+}
+
+void run_phases(ArrayRef<Phase> phases, int64_t all_taps, const float* image,
+                const TapMatrices& weight, float* result) {
+  const int64_t channels = weight.depth();
+  const Phase& first = phases.front();
+  if (phases.size() == 1 && all_taps == count_of(first.taps) && has_dense_result(first) &&
+      winograd::suits(first.windows, channels, weight.columns()) &&
+      winograd::convolve(first, image, weight, result)) {
+    return;
+  }
+  const std::shared_ptr<const void> memory = pack_phases(phases, all_taps, weight);
+  const auto* packed = static_cast<const float*>(memory.get());
+  for (const Phase& phase : phases) {
+    run_phase(phase, {image, channels, channels},
+              packed_matrix(packed, depth_of(phase, weight), weight.columns()), result);
+    packed += floats_for(phase, weight);
+  }
 }
 
 /// Sums [taps * channels, filters] over some positions.
@@ -122,25 +175,17 @@ void sum_products(const Windows& windows, const Image& image, const Matrix& grad
 
 }  // namespace
 
-void convolve(const Convolution& problem, const float* input, const float* weight, float* result) {
-  const auto& [windows, channels, filters] = problem;
-  const int64_t depth = windows.taps() * channels;
-  run_phase(whole_phase(windows), {input, channels, channels},
-            transposed(row_major(weight, filters, depth, depth)), filters, result);
+void convolve(const Convolution& problem, const float* input, const ConvolutionWeight& weight,
+              float* result) {
+  run_phases(whole_phase(problem.windows), problem.windows.taps(), input,
+             TapMatrices(problem, weight, false), result);
 }
 
-void input_gradient(const Convolution& problem, const float* gradient, const float* weight,
-                    float* result) {
-  const int64_t channels = problem.channels;
-  const int64_t filters = problem.filters;
-  for_each_transposed_phase(problem.windows, [&](const Phase& phase) {
-    SmallVector<Matrix, 16> weights;
-    for (const int64_t tap : phase.taps) {
-      weights.push_back(
-          row_major(weight + tap * channels, filters, channels, problem.windows.taps() * channels));
-    }
-    run_phase(phase, {gradient, filters, filters}, weights, channels, result);
-  });
+void input_gradient(const Convolution& problem, const float* gradient,
+                    const ConvolutionWeight& weight, float* result) {
+  std::vector<Phase> phases;
+  for_each_transposed_phase(problem.windows, [&](const Phase& phase) { phases.push_back(phase); });
+  run_phases(phases, problem.windows.taps(), gradient, TapMatrices(problem, weight, true), result);
 }
 
 // Each task has some channels and some positions, and sums of its own.
@@ -151,6 +196,10 @@ void weight_gradient(const Convolution& problem, const float* gradient, const fl
   const Windows& windows = problem.windows;
   const int64_t channels = problem.channels;
   const int64_t filters = problem.filters;
+  if (winograd::suits(windows, channels, filters) &&
+      winograd::weight_gradient(problem, gradient, input, result)) {
+    return;
+  }
   const int64_t taps = windows.taps();
   const int64_t positions = windows.positions();
   const int threads = threads_for_product(positions, taps * channels, filters);

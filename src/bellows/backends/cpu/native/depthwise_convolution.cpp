@@ -53,22 +53,23 @@ void run_phase(const Phase& phase, int64_t channels, const float* image, const f
   });
 }
 
-void put_taps_first(const Convolution& problem, const float* weight, float* result) {
-  const int64_t taps = problem.windows.taps();
-  kernels().copy(transposed(row_major(weight, problem.channels, taps, taps)), result,
-                 problem.channels);
+void put_taps_first(const Convolution& problem, const ConvolutionWeight& weight, float* result) {
+  kernels().copy({weight.data, weight.dtype, problem.windows.taps(), problem.channels,
+                  weight.tap_stride, weight.filter_stride},
+                 result, problem.channels);
 }
 
 }  // namespace
 
-void convolve(const Convolution& problem, const float* input, const float* weight, float* result) {
+void convolve(const Convolution& problem, const float* input, const ConvolutionWeight& weight,
+              float* result) {
   const Scratch<float> weights(problem.windows.taps() * problem.channels);
   put_taps_first(problem, weight, weights.data());
   run_phase(whole_phase(problem.windows), problem.channels, input, weights.data(), result);
 }
 
-void input_gradient(const Convolution& problem, const float* gradient, const float* weight,
-                    float* result) {
+void input_gradient(const Convolution& problem, const float* gradient,
+                    const ConvolutionWeight& weight, float* result) {
   const Scratch<float> weights(problem.windows.taps() * problem.channels);
   put_taps_first(problem, weight, weights.data());
   for_each_transposed_phase(problem.windows, [&](const Phase& phase) {

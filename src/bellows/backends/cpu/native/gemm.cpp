@@ -9,7 +9,6 @@
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/support/piece_queue.h"
 #include "bellows/support/threads.h"
 
 namespace bellows::cpu {
@@ -21,9 +20,6 @@ constexpr int64_t kBlockDepth = 256;
 /// Up to this stride the rows of an operand lie close enough to be used in place. Further apart
 /// they crowd into a few sets of the cache.
 constexpr int64_t kNearStride = 128;
-
-/// With so few rows in the result, packing the right operand costs more than it saves.
-constexpr int64_t kFewRows = 24;
 
 /// Packing an element of the right operand costs as much as multiplying it by so many rows.
 constexpr int64_t kPackingCost = 12;
@@ -47,23 +43,12 @@ int64_t block_floats() {
   return floats;
 }
 
-Target target_at(const Target& target, int64_t row, int64_t column, bool has_terms = false) {
-  return {target.data + row * target.row_stride + column, target.row_stride,
-          target.accumulate || has_terms};
-}
-
-int64_t panel_width(int64_t columns) {
-  const Kernels& simd = kernels();
-  const int64_t widest = int64_t{simd.panel_vectors} * simd.lanes;
-  return columns >= widest ? widest : round_up(columns, simd.lanes);
-}
-
 Panels packed_panels(const float* data, int64_t rows, int64_t columns, int64_t width) {
   return {data, columns, width, rows * width, static_cast<int>(width) / kernels().lanes};
 }
 
 /// The panels have room for `depth` rows.
-void pack_panels(const Matrix& right, int64_t width, int64_t depth, float* packed) {
+void pack_panels(const StoredMatrix& right, int64_t width, int64_t depth, float* packed) {
   // Contiguous rows are read a few at a time, from end to end, as the prefetcher expects.
   const int64_t band = has_contiguous_rows(right) ? kStreams : right.rows;
   const auto copy = kernels().copy;
@@ -76,7 +61,7 @@ void pack_panels(const Matrix& right, int64_t width, int64_t depth, float* packe
 }
 
 /// Multiplies by one block of the right operand.
-void multiply_block(const Matrix& left, const Panels& right, const Target& target) {
+void multiply_block(const Matrix& left, Panels right, const Target& target) {
   const Kernels& simd = kernels();
   const bool reused = right.columns > int64_t{right.panel_vectors} * simd.lanes;
   if (std::abs(left.column_stride) <= kNearStride || (!reused && left.row_stride != 1)) {
@@ -90,6 +75,7 @@ void multiply_block(const Matrix& left, const Panels& right, const Target& targe
       simd.copy(transposed(band), packed.data(), kShallowBandRows);
       simd.multiply_panels({packed.data(), band.rows, band.columns, 1, kShallowBandRows}, right,
                            target_at(target, row, 0));
+      right.upcoming = {};
     }
     return;
   }
@@ -100,6 +86,7 @@ void multiply_block(const Matrix& left, const Panels& right, const Target& targe
     simd.copy(band, packed.data(), stride);
     simd.multiply_panels(row_major(packed.data(), band.rows, band.columns, stride), right,
                          target_at(target, row, 0));
+    right.upcoming = {};
   }
 }
 
@@ -109,29 +96,44 @@ struct Blocking {
 };
 
 Blocking blocking_for(int64_t depth, int64_t columns) {
-  constexpr int64_t kUnit = 64;  // A multiple of every panel's width.
   const int64_t block_depth = block_size(depth, kBlockDepth, 16);
   if (block_depth * columns <= block_floats()) return {block_depth, columns};
-  return {block_depth, block_size(columns, block_floats() / block_depth / kUnit * kUnit, kUnit)};
+  return {block_depth, block_size(columns, block_floats() / block_depth / kColumnUnit * kColumnUnit,
+                                  kColumnUnit)};
 }
 
-void multiply_with_packing(const Matrix& left, const Matrix& right, const Target& target) {
-  const Blocking blocking = blocking_for(right.rows, right.columns);
-  const int64_t width = panel_width(right.columns);
-  const Scratch<float> packed(blocking.depth * round_up(blocking.columns, width));
-  for (int64_t column = 0; column < right.columns; column += blocking.columns) {
-    for (int64_t p = 0; p < right.rows; p += blocking.depth) {
-      const Matrix block = columns_of(rows_of(right, p, blocking.depth), column, blocking.columns);
-      pack_panels(block, width, block.rows, packed.data());
-      multiply_block(columns_of(left, p, blocking.depth),
-                     packed_panels(packed.data(), block.rows, block.columns, width),
-                     target_at(target, 0, column, p > 0));
-    }
+struct Corner {
+  int64_t row;
+  int64_t column;
+};
+
+/// Visits the blocks of a right operand, each with the one that follows it.
+template <typename Visit>
+void for_each_block(int64_t depth, int64_t columns, const Blocking& blocking, Visit visit) {
+  for (Corner at{0, 0}; at.column < columns;) {
+    const Corner next = at.row + blocking.depth < depth ? Corner{at.row + blocking.depth, at.column}
+                                                        : Corner{0, at.column + blocking.columns};
+    visit(at, next);
+    at = next;
   }
 }
 
+void multiply_with_packing(const Matrix& left, const StoredMatrix& right, const Blocking& blocking,
+                           const Target& target) {
+  const int64_t width = panel_width(right.columns);
+  const Scratch<float> packed(blocking.depth * round_up(blocking.columns, width));
+  for_each_block(right.rows, right.columns, blocking, [&](Corner at, Corner /*next*/) {
+    const StoredMatrix block =
+        columns_of(rows_of(right, at.row, blocking.depth), at.column, blocking.columns);
+    pack_panels(block, width, block.rows, packed.data());
+    multiply_block(columns_of(left, at.row, blocking.depth),
+                   packed_panels(packed.data(), block.rows, block.columns, width),
+                   target_at(target, 0, at.column, at.row > 0));
+  });
+}
+
 /// The depth of the blocks of a right operand that is not packed.
-int64_t depth_in_place(const Matrix& left, const Matrix& right) {
+int64_t depth_in_place(const Matrix& left, const StoredMatrix& right) {
   if (std::min(right.columns, std::abs(right.row_stride)) > kNearStride) {
     // More streams hinder the prefetcher, and fewer mean more passes over the result.
     return left.rows <= 4 ? kStreams : 2 * kStreams;
@@ -143,22 +145,31 @@ int64_t depth_in_place(const Matrix& left, const Matrix& right) {
   return block_size(right.rows, crowded ? kShallowDepth : kBlockDepth, 16);
 }
 
-bool is_worth_packing(const Matrix& left, const Matrix& right) {
+bool is_worth_packing(const Matrix& left, const StoredMatrix& right) {
   const bool near = std::abs(right.row_stride) <= kNearStride || right.rows == 1;
   return !has_contiguous_rows(right) || (!near && left.rows > kFewRows);
 }
 
-bool takes_one_pass(const Matrix& left, const Matrix& right) {
+bool takes_one_pass(const Matrix& left, const StoredMatrix& right) {
   return right.rows <= (is_worth_packing(left, right) ? kBlockDepth : depth_in_place(left, right));
 }
 
-void multiply_by_panels(const Matrix& left, const Matrix& right, const Target& target) {
-  if (is_worth_packing(left, right)) return multiply_with_packing(left, right, target);
+void multiply_by_panels(const Matrix& left, const StoredMatrix& stored, const Target& target) {
+  if (is_worth_packing(left, stored)) {
+    return multiply_with_packing(left, stored, blocking_for(stored.rows, stored.columns), target);
+  }
+  const int64_t depth = depth_in_place(left, stored);
+  // It is widened a few rows at a time, which stay in the first cache.
+  if (stored.dtype != DType::F32) {
+    constexpr int64_t kWidenedColumns = 512;
+    return multiply_with_packing(left, stored, {depth, std::min(stored.columns, kWidenedColumns)},
+                                 target);
+  }
+  const Matrix right = as_floats(stored);
   const Kernels& simd = kernels();
   // Narrower tiles are higher, so that seven or eight rows too need one pass only.
   const int vectors =
       left.rows == 7 || left.rows == 8 ? std::min(simd.panel_vectors, 3) : simd.panel_vectors;
-  const int64_t depth = depth_in_place(left, right);
   for (int64_t p = 0; p < right.rows; p += depth) {
     const Panels panels{right.data + p * right.row_stride, right.columns, right.row_stride,
                         int64_t{vectors} * simd.lanes, vectors};
@@ -184,7 +195,7 @@ void multiply_transposed(const Matrix& left, const Matrix& right, const Target& 
 }
 
 /// `right` is the small operand, and is copied if its columns are not contiguous.
-void multiply_by_dots(const Matrix& left, const Matrix& right, const Target& target,
+void multiply_by_dots(const StoredMatrix& left, const Matrix& right, const Target& target,
                       int64_t column_stride) {
   const Kernels& simd = kernels();
   const int64_t depth = block_size(right.rows, kBlockDepth * simd.lanes, 16);
@@ -218,55 +229,17 @@ bool is_low(int64_t rows, int64_t depth) {
          cost_of_dots(depth, rows) < depth * (rows + kPackingCost) / kernels().lanes;
 }
 
-/// The size of each of at most `parts` parts.
-int64_t share(int64_t extent, int parts, int64_t unit) {
-  return round_up(divide_up(extent, parts), unit);
-}
+enum class Method : uint8_t { DotsByColumn, DotsByRow, Transposed, Panels };
 
-/// Gives each thread a part of the inner extent, and adds up their results in order.
-void split_depth(const Matrix& left, const Matrix& right, float* result, int threads) {
-  const int64_t depth = share(left.columns, threads, 16);
-  const int tasks = static_cast<int>(divide_up(left.columns, depth));
-  const int64_t size = left.rows * right.columns;
-  const int64_t stride = round_up(size, 32);
-  const Scratch<float> others((tasks - 1) * stride);
-  run_tasks(tasks, [&](int task) {
-    multiply(columns_of(left, task * depth, depth), rows_of(right, task * depth, depth),
-             task == 0 ? result : others.data() + (task - 1) * stride, false);
-  });
-  for (int task = 1; task < tasks; ++task) {
-    combine_into(result, others.data() + (task - 1) * stride, size, DType::F32, Combiner::Sum);
-  }
-}
-
-/// Gives each thread a rectangle of the result, of the shape that is quickest to finish.
-void split_result(const Matrix& left, const Matrix& right, float* result, int threads) {
-  int64_t height = 0;
-  int64_t width = 0;
-  int64_t least_cost = INT64_MAX;
-  for (int across = 1; across <= threads; ++across) {
-    const int64_t rows = std::min(left.rows, share(left.rows, threads / across, 4));
-    const int64_t columns = std::min(right.columns, share(right.columns, across, 64));
-    // Each thread also reads its rows of the left operand, and packs its columns of the right.
-    const int64_t cost = rows * columns + 8 * rows + 16 * columns;
-    if (cost >= least_cost) continue;
-    least_cost = cost;
-    height = rows;
-    width = columns;
-  }
-  const int64_t across = divide_up(right.columns, width);
-  // Each block of columns is packed and multiplied by itself anyway, so another thread can take it.
-  const int64_t strip = left.rows > kFewRows ? blocking_for(right.rows, width).columns : width;
-  const auto strips = static_cast<int>(divide_up(width, strip));
-  run_pieces(static_cast<int>(divide_up(left.rows, height) * across), strips, [&](int piece) {
-    const int64_t row = piece / strips / across * height;
-    const int64_t skipped = piece % strips * strip;
-    const int64_t column = piece / strips % across * width + skipped;
-    if (column >= right.columns) return;
-    multiply_into(rows_of(left, row, height),
-                  columns_of(right, column, std::min(strip, width - skipped)),
-                  target_at({result, right.columns, false}, row, column));
-  });
+Method method_for(const Matrix& left, const StoredMatrix& right) {
+  const int64_t rows = left.rows;
+  const int64_t depth = left.columns;
+  const int64_t columns = right.columns;
+  if (rows < columns && right.row_stride == 1 && is_low(rows, depth)) return Method::DotsByColumn;
+  if (right.dtype != DType::F32) return Method::Panels;
+  if (left.column_stride == 1 && is_narrow(depth, columns)) return Method::DotsByRow;
+  const bool is_thin = 2 * columns <= kernels().lanes && rows > columns && depth >= 4 * columns;
+  return left.row_stride == 1 && is_thin ? Method::Transposed : Method::Panels;
 }
 
 }  // namespace
@@ -276,23 +249,31 @@ int threads_for_multiplications(double multiplications) {
   return static_cast<int>(std::clamp<double>(multiplications / kPerThread, 1, thread_count()));
 }
 
-void multiply_into(const Matrix& left, const Matrix& right, const Target& target) {
-  const int64_t rows = left.rows;
-  const int64_t depth = left.columns;
-  const int64_t columns = right.columns;
-  if (rows == 0 || columns == 0) return;
-  if (depth == 0) {
-    if (!target.accumulate) fill_zeros(target.data, rows, columns, target.row_stride);
-  } else if (rows < columns && right.row_stride == 1 && is_low(rows, depth)) {
-    multiply_by_dots(transposed(right), transposed(left), {target.data, 1, target.accumulate},
-                     target.row_stride);
-  } else if (left.column_stride == 1 && is_narrow(depth, columns)) {
-    multiply_by_dots(left, right, target, 1);
-  } else if (left.row_stride == 1 && 2 * columns <= kernels().lanes && rows > columns &&
-             depth >= 4 * columns) {
-    multiply_transposed(left, right, target);
-  } else {
-    multiply_by_panels(left, right, target);
+int64_t block_columns(int64_t depth, int64_t columns) {
+  return blocking_for(depth, columns).columns;
+}
+
+bool multiplies_by_packing(const Matrix& left, const StoredMatrix& right) {
+  return method_for(left, right) == Method::Panels && is_worth_packing(left, right) &&
+         !is_narrow(right.rows, right.columns);
+}
+
+void multiply_into(const Matrix& left, const StoredMatrix& right, const Target& target) {
+  if (left.rows == 0 || right.columns == 0) return;
+  if (left.columns == 0) {
+    if (!target.accumulate) fill_zeros(target.data, left.rows, right.columns, target.row_stride);
+    return;
+  }
+  switch (method_for(left, right)) {
+    case Method::DotsByColumn:
+      return multiply_by_dots(transposed(right), transposed(left),
+                              {target.data, 1, target.accumulate}, target.row_stride);
+    case Method::DotsByRow:
+      return multiply_by_dots(left, as_floats(right), target, 1);
+    case Method::Transposed:
+      return multiply_transposed(left, as_floats(right), target);
+    case Method::Panels:
+      return multiply_by_panels(left, right, target);
   }
 }
 
@@ -306,7 +287,7 @@ void multiply_spread(const Matrix& left, const Matrix& right, const Target& targ
                        target);
 }
 
-void multiply(const Matrix& left, const Matrix& right, float* result, bool accumulate) {
+void multiply(const Matrix& left, const StoredMatrix& right, float* result, bool accumulate) {
   if (!accumulate || right.columns == 0 || takes_one_pass(left, right)) {
     return multiply_into(left, right, {result, right.columns, accumulate});
   }
@@ -320,68 +301,84 @@ void multiply(const Matrix& left, const Matrix& right, float* result, bool accum
   }
 }
 
-void multiply_in_parallel(const Matrix& left, const Matrix& right, float* result) {
-  const int64_t rows = left.rows;
-  const int64_t depth = left.columns;
-  const int64_t columns = right.columns;
-  if (rows == 0 || columns == 0) return;
-  // A thin product is bound by its loads and stores, which cost about eight multiplications each.
-  const auto padded = [](int64_t extent) { return static_cast<double>(extent + 8); };
-  const int threads = threads_for_multiplications(padded(rows) * padded(depth) * padded(columns));
-  constexpr int64_t kSmallResult = 1 << 15;
-  if (threads == 1 || depth == 0) {
-    multiply(left, right, result, false);
-  } else if (rows * columns <= kSmallResult && depth >= threads * std::max(rows, columns)) {
-    split_depth(left, right, result, threads);
-  } else {
-    split_result(left, right, result, threads);
-  }
+int64_t panel_width(int64_t columns) {
+  const Kernels& simd = kernels();
+  const int64_t widest = int64_t{simd.panel_vectors} * simd.lanes;
+  return columns >= widest ? widest : round_up(columns, simd.lanes);
 }
 
-// A narrow operand is packed as its transpose, and any other as panels of all its rows.
+int64_t packed_width(int64_t rows, int64_t columns) {
+  return columns == 0 || is_narrow(rows, columns) ? 1 : panel_width(columns);
+}
 
 int64_t packed_size(int64_t rows, int64_t columns) {
-  if (columns == 0 || is_narrow(rows, columns)) return rows * columns;
-  return rows * round_up(columns, panel_width(columns));
+  return rows * round_up(columns, packed_width(rows, columns));
 }
 
-void pack_stacked(ArrayRef<Matrix> parts, float* packed) {
-  if (parts.empty() || parts[0].rows == 0 || parts[0].columns == 0) return;
-  const int64_t height = parts[0].rows;
-  const int64_t depth = height * count_of(parts);
-  const int64_t columns = parts[0].columns;
-  if (is_narrow(depth, columns)) {
-    for (int i = 0; i < count_of(parts); ++i) {
-      kernels().copy(transposed(parts[i]), packed + i * height, depth);
-    }
-    return;
-  }
-  const int64_t width = panel_width(columns);
-  const int64_t each =
-      share(columns, threads_for_multiplications(8 * static_cast<double>(depth * columns)), width);
+PackedMatrix packed_matrix(const float* packed, int64_t rows, int64_t columns) {
+  return {packed, columns, packed_width(rows, columns)};
+}
+
+void pack_right(const StoredMatrix& right, float* packed) {
+  const int64_t depth = right.rows;
+  const int64_t columns = right.columns;
+  if (depth == 0 || columns == 0) return;
+  const int64_t width = packed_width(depth, columns);
+  if (width == 1) return kernels().copy(transposed(right), packed, depth);
+  const int threads = threads_for_multiplications(8 * static_cast<double>(depth * columns));
+  const int64_t each = round_up(divide_up(columns, threads), width);
   run_tasks(static_cast<int>(divide_up(columns, each)), [&](int task) {
-    for (int i = 0; i < count_of(parts); ++i) {
-      pack_panels(columns_of(parts[i], task * each, each), width, depth,
-                  packed + task * each * depth + i * height * width);
-    }
+    pack_panels(columns_of(right, task * each, each), width, depth, packed + task * each * depth);
   });
 }
 
-void pack_right(const Matrix& right, float* packed) { pack_stacked(right, packed); }
-
-void multiply_packed(const Matrix& left, const float* packed, int64_t columns, float* result) {
+void multiply_packed(const Matrix& left, const PackedMatrix& right, const Target& target,
+                     const PackedMatrix& following) {
   const int64_t depth = left.columns;
-  if (left.rows == 0 || depth == 0 || columns == 0 || is_narrow(depth, columns)) {
-    return multiply(left, {packed, depth, columns, 1, depth}, result, false);
+  if (left.rows == 0 || depth == 0 || right.columns == 0 || right.width == 1) {
+    return multiply_into(left, Matrix{right.data, depth, right.columns, 1, depth}, target);
   }
-  const Blocking blocking = blocking_for(depth, columns);
-  const int64_t width = panel_width(columns);
-  for (int64_t column = 0; column < columns; column += blocking.columns) {
-    for (int64_t p = 0; p < depth; p += blocking.depth) {
-      multiply_block(columns_of(left, p, blocking.depth),
-                     packed_panels(packed + column * depth + p * width, depth,
-                                   std::min(blocking.columns, columns - column), width),
-                     {result + column, columns, p > 0});
+  const Blocking blocking = blocking_for(depth, right.columns);
+  const auto block_of = [&](const PackedMatrix& matrix, Corner at) {
+    return packed_panels(matrix.data + at.column * depth + at.row * matrix.width, depth,
+                         std::min(blocking.columns, matrix.columns - at.column), matrix.width);
+  };
+  const auto memory_of = [&](const PackedMatrix& matrix, Corner at) -> Upcoming {
+    if (!matrix.data) return {};
+    const Panels block = block_of(matrix, at);
+    const int64_t row_bytes = matrix.width * int64_t{sizeof(float)};
+    return {reinterpret_cast<const char*>(block.data), divide_up(block.columns, matrix.width),
+            std::min(blocking.depth, depth - at.row) * row_bytes, depth * row_bytes};
+  };
+  for_each_block(depth, right.columns, blocking, [&](Corner at, Corner next) {
+    Panels panels = block_of(right, at);
+    panels.upcoming =
+        next.column < right.columns ? memory_of(right, next) : memory_of(following, {0, 0});
+    multiply_block(columns_of(left, at.row, blocking.depth), panels,
+                   target_at(target, 0, at.column, at.row > 0));
+  });
+}
+
+void multiply_batch(const Matrix& left, const StoredMatrix& right, const Batch& batch,
+                    float* result) {
+  // Up to here, choosing a method would take longer than multiplying.
+  constexpr int64_t kTinyExtent = 16;
+  const bool is_tiny =
+      std::max({left.rows, left.columns, right.columns}) <= kTinyExtent && left.columns > 0;
+  const int64_t size = left.rows * right.columns;
+  if (size == 0) return;
+  const int64_t width = panel_width(right.columns);
+  alignas(64) float packed[kTinyExtent * kColumnUnit];
+  for (int64_t i = 0; i < batch.count; ++i) {
+    const Matrix own_left = shifted(left, i * batch.left_stride);
+    const StoredMatrix own_right = shifted(right, i * batch.right_stride);
+    const Target target{result + i * size, right.columns, false};
+    if (is_tiny && right.columns <= width) {
+      kernels().copy(own_right, packed, width);
+      kernels().multiply_panels(own_left, packed_panels(packed, right.rows, right.columns, width),
+                                target);
+    } else {
+      multiply_into(own_left, own_right, target);
     }
   }
 }

@@ -12,11 +12,13 @@ namespace bellows::cpu {
 
 enum class InstructionSet : unsigned char;
 
-/// Where a product goes.
-struct Target {
-  float* data;
-  int64_t row_stride;
-  bool accumulate;
+/// Memory that the caller will read next, in equal runs. A product fetches it bit by bit, so that
+/// waiting for memory and multiplying overlap.
+struct Upcoming {
+  const char* data = nullptr;
+  int64_t runs = 0;
+  int64_t run_bytes = 0;
+  int64_t stride_bytes = 0;
 };
 
 /// A right operand cut into panels of columns. Within a panel, each row is contiguous.
@@ -26,6 +28,7 @@ struct Panels {
   int64_t row_stride;
   int64_t panel_stride;
   int panel_vectors;  ///< The width of every panel but the last.
+  Upcoming upcoming{};
 };
 
 /// One tap of a depthwise convolution: the first pixel that it covers, and its weights.
@@ -73,12 +76,36 @@ struct RnnKernels {
   void (*backward)(const RnnRow& row, const float* trace, float* carried, float* gradients);
 };
 
+/// The 16 places of a 4 x 4 patch, or the 4 of a 2 x 2 tile, each a run of channels.
+template <typename Element, int Count>
+struct Places {
+  Element* at[Count];
+};
+
+/// The linear maps of Winograd's F(2 x 2, 3 x 3). In its domain, a value has 16 components that lie
+/// `stride` apart. Each function maps `count` neighbouring channels.
+struct WinogradKernels {
+  void (*from_patch)(const Places<const float, 16>& pixels, int64_t count, float* components,
+                     int64_t stride);
+  /// The nine taps lie `tap_stride` apart.
+  void (*from_taps)(const float* taps, int64_t tap_stride, int64_t count, float* components,
+                    int64_t stride);
+  /// Returns whether all results are finite.
+  bool (*to_tile)(const float* components, int64_t stride, int64_t count,
+                  const Places<float, 4>& pixels);
+  /// The transposes of `to_tile` and `from_taps`, for the gradient of a weight.
+  void (*from_tile)(const Places<const float, 4>& pixels, int64_t count, float* components,
+                    int64_t stride);
+  bool (*to_taps)(const float* components, int64_t stride, int64_t count, float* taps,
+                  int64_t tap_stride);
+};
+
 struct Kernels {
   int lanes;
   int panel_vectors;  ///< The most that `multiply_panels` takes.
 
   /// Copies to rows that are contiguous.
-  void (*copy)(const Matrix& source, float* target, int64_t row_stride);
+  void (*copy)(const StoredMatrix& source, float* target, int64_t row_stride);
 
   /// Multiplies each row by its factor, in place.
   void (*scale_rows)(float* data, int64_t rows, int64_t columns, int64_t row_stride,
@@ -89,7 +116,7 @@ struct Kernels {
 
   /// Takes dot products of the contiguous rows of `left` and the contiguous columns of `right`.
   /// Walks `left` once, so `right` should be the smaller.
-  void (*multiply_dots)(const Matrix& left, const Matrix& right, const Target& target,
+  void (*multiply_dots)(const StoredMatrix& left, const Matrix& right, const Target& target,
                         int64_t target_column_stride);
 
   /// For each pixel and channel, sums over the taps, of which there may be none. Each has one row
@@ -112,6 +139,8 @@ struct Kernels {
   float (*softmax_row)(float* scores, int64_t keys, float scale, const float* bias);
 
   RnnKernels (*rnn)(RnnMode mode);
+
+  WinogradKernels winograd;
 };
 
 /// Those of `instruction_set()`.

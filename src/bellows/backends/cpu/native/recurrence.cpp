@@ -39,7 +39,8 @@ class Sequences {
   void multiply(const float* first, int64_t rows, int64_t row_floats, float* result) const {
     const Matrix left = row_major(first, rows, weight_.rows, threads_ * row_floats);
     if (shares_products_) return multiply_in_parallel(left, weight_, result);
-    multiply_packed(left, packed_.data(), weight_.columns, result);
+    multiply_packed(left, packed_matrix(packed_.data(), weight_.rows, weight_.columns),
+                    {result, weight_.columns, false});
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "bellows/backends/cpu/native/span.h"
 #include "bellows/support/containers.h"
 
 // Which pixels a convolution's windows cover. There are always three axes, the first ones perhaps
@@ -20,11 +21,6 @@ struct Axis {
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t origin = 0;
-};
-
-struct Span {
-  int64_t begin;
-  int64_t end;
 };
 
 /// Positions that follow one another along the last axis, and have the same taps inside the image.

@@ -10,7 +10,7 @@
 namespace bellows::cpu {
 namespace {
 
-// A scatter that may hit a place twice runs on one thread, unless private copies are cheap.
+// A scatter that may hit a place twice gives each thread a private copy, if that is cheap.
 constexpr int64_t kUpdatesPerPrivateElement = 4;
 
 bool same_address(const Affine& a, const Affine& b, Extents& extents) {
@@ -133,6 +133,18 @@ class KernelLaunchBuilder {
     return nest.combiner != Combiner::Replace && is_cheap ? Split::Accumulate : Split::Whole;
   }
 
+  // Threads that differ in a dimension that is not indexed never meet, and each place still gets
+  // its updates in order.
+  static void split_along_target(VectorNest& shaped, Launch& launch) {
+    for (int loop = 0; loop < count_of(shaped.nest.loops); ++loop) {
+      if (shaped.nest.target.coefficient(loop) == kZero) continue;
+      shaped.split_loop = loop;
+      launch.split = Split::Rows;
+      launch.splits_inner_loop = true;
+      return;
+    }
+  }
+
   Launch finish(Launch launch, Nest planned, int target, const Dims& after) {
     planned.dtype = values_.buffers[target].dtype;
     VectorNest shaped = vectorize(std::move(planned), extents_);
@@ -142,9 +154,10 @@ class KernelLaunchBuilder {
     for (const Loop& loop : nest.loops)
       launch.iterations = extents_.mul(launch.iterations, loop.extent);
     launch.split = split_of(shaped, launch, target);
+    if (launch.split == Split::Whole && shaped.split_loop >= 0) split_along_target(shaped, launch);
     if (shaped.split_loop >= 0) launch.rows = nest.loops[shaped.split_loop].extent;
     const auto by_rows = [&](int buffer, const Affine& address) {
-      return launch.split != Split::Whole &&
+      return launch.split != Split::Whole && !launch.splits_inner_loop &&
              values_.spans(buffer, launch.rows, address.coefficient(shaped.split_loop));
     };
     launch.writes = {{target, launch.split == Split::Rows && by_rows(target, nest.target)}};

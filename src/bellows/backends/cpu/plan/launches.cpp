@@ -10,7 +10,11 @@
 namespace bellows::cpu {
 namespace {
 
-enum class Needs : uint8_t { Strided, Dense };
+enum class Needs : uint8_t {
+  Strided,
+  EvenTaps,  ///< Of a convolution's weight: one stride leads from each tap to the next.
+  Dense,
+};
 
 class LaunchMaker {
  public:
@@ -81,6 +85,26 @@ class LaunchMaker {
     }
   }
 
+  bool is_usable_as(const View& view, Needs needs) {
+    if (needs != Needs::EvenTaps) return needs == Needs::Strided || values_.is_dense(view);
+    for (int dim = 1; dim + 2 < count_of(view.shape); ++dim) {
+      if (!extents_.equal(view.strides[dim],
+                          extents_.mul(view.strides[dim + 1], view.shape[dim + 1])))
+        return false;
+    }
+    return true;
+  }
+
+  Needs needs_of(const Launch& launch, int position) const {
+    const Instruction& routine = values_.at(launch.instruction);
+    if (routine.prim == Prim::MatMul) return Needs::Strided;
+    if (launch.kind == LaunchKind::Attention && values_.at(routine.operands[position]).rank() > 1)
+      return Needs::Strided;
+    const bool is_weight = launch.kind == LaunchKind::Convolution && position == 1 &&
+                           routine.prim != Prim::ConvolutionWeightGradient;
+    return is_weight ? Needs::EvenTaps : Needs::Dense;
+  }
+
   // Adds an operand to a routine's launch, after a launch that copies it if its form is no use.
   const View& read(Launch& launch, int id, Needs needs) {
     const Instruction& operand = values_.at(id);
@@ -88,7 +112,7 @@ class LaunchMaker {
       return launch.views.emplace_back();
     }
     std::optional<View> view = values_.view_of(id, launch.after);
-    const bool is_usable = view && (needs == Needs::Strided || values_.is_dense(*view));
+    const bool is_usable = view && is_usable_as(*view, needs);
     if (!is_usable && !values_.is_stored(id)) {
       values_.store_row_major(id);
       view = values_.own_view(id);
@@ -154,11 +178,8 @@ class LaunchMaker {
     Launch launch{kind_of(instruction), id};
     launch.after = instruction.after;
     launch.shape = extents_.shape_of(instruction);
-    for (const int operand : instruction.operands) {
-      const bool any_strides =
-          instruction.prim == Prim::MatMul ||
-          (launch.kind == LaunchKind::Attention && values_.at(operand).rank() > 1);
-      read(launch, operand, any_strides ? Needs::Strided : Needs::Dense);
+    for (int position = 0; position < count_of(instruction.operands); ++position) {
+      read(launch, instruction.operands[position], needs_of(launch, position));
     }
     add_writes(launch);
     if (launch.kind == LaunchKind::MatMul) split_product(launch, values_);

@@ -75,7 +75,7 @@ class Scheduler {
   }
 
   int64_t packed_bytes(const Launch& launch) const {
-    if (!is_plain_product(launch) || launch.split != Split::Rows) return 0;
+    if (!packs_weight(launch)) return 0;
     const auto& weight = launch.views[1].shape;
     return extents_.hint(weight[0]) * extents_.hint(weight[1]) * byte_size(DType::F32);
   }

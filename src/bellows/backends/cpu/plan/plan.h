@@ -49,6 +49,11 @@ struct Launch {
   int instruction;
   Split split = Split::Whole;
   Extent rows = kOne;
+  /// A product's rows here are the columns of its right operand and of its result. So a weight that
+  /// a kernel computes, as when it is dequantized, never exists whole.
+  bool splits_columns = false;
+  /// Its rows are an inner loop, so each thread takes one long range of them.
+  bool splits_inner_loop = false;
   /// Roughly `cost` cycles for each of `iterations`.
   Extent iterations = kOne;
   double cost = 0;

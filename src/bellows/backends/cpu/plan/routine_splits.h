@@ -16,4 +16,9 @@ inline bool is_plain_product(const Launch& launch) {
   return launch.kind == LaunchKind::MatMul && launch.shape.size() == 2;
 }
 
+/// One whose blocks of rows all meet the same right operand, which is packed first.
+inline bool packs_weight(const Launch& launch) {
+  return is_plain_product(launch) && launch.split == Split::Rows && !launch.splits_columns;
+}
+
 }  // namespace bellows::cpu

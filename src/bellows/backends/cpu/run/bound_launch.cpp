@@ -13,7 +13,7 @@ BoundLaunch::BoundLaunch(const Launch& launch, Execution& execution, const Block
       totals_offset_(totals_offset) {
   const auto bind = [&](const Access& access) {
     const int slot = execution.buffer(access.buffer).scratch_slot;
-    if (slot < 0 || blocking.slot_offsets.empty()) {
+    if (!execution.is_in_scratch(access.buffer)) {
       pointers_.push_back({execution.data(access.buffer), 0, 0});
     } else {
       pointers_.push_back(
@@ -31,7 +31,9 @@ BoundLaunch::BoundLaunch(const Launch& launch, Execution& execution, const Block
   is_skipped_ = result_elements_ == 0;
 
   if (launch.kind == LaunchKind::MatMul) {
-    bind_product(execution);
+    product_.emplace(launch, execution, blocking);
+    if (launch.split == Split::Accumulate && !product_->is_staged())
+      bind_partials(DType::F32, true);
   } else if (launch.kind == LaunchKind::ArgSort) {
     const auto attrs = execution.program.instructions[launch.instruction].attrs.as<ArgSortAttrs>();
     sorting_ = {execution.size(launch.views[0].shape.back()), execution.size(launch.shape.back()),
@@ -51,24 +53,6 @@ BoundLaunch::BoundLaunch(const Launch& launch, Execution& execution, const Block
     if (launch.split == Split::Accumulate) {
       bind_partials(kernel.accumulator, kernel.accumulator == result_dtype_);
     }
-  }
-}
-
-void BoundLaunch::bind_product(Execution& execution) {
-  const size_t row = launch_.shape.size() - 2;
-  for (const int side : {0, 1}) {
-    const View& view = launch_.views[side];
-    (side == 0 ? left_ : right_) = {
-        nullptr, execution.size(view.shape[row]), execution.size(view.shape[row + 1]),
-        execution.size(view.strides[row]), execution.size(view.strides[row + 1])};
-    batch_strides_[side] = execution.size(view.strides[0]);
-  }
-  if (launch_.split == Split::Accumulate) {
-    bind_partials(DType::F32, true);
-  } else if (row == 0 && !is_skipped_) {
-    right_.data = reinterpret_cast<const float*>(pointers_[2].base + pointers_[2].offset);
-    packed_ = allocate(packed_size(right_.rows, right_.columns) * int64_t{sizeof(float)});
-    pack_right(right_, static_cast<float*>(packed_.get()));
   }
 }
 
@@ -96,17 +80,17 @@ void BoundLaunch::clear(char* partial) const {
 }
 
 void BoundLaunch::start(int thread) const {
-  if (launch_.split == Split::Accumulate) clear(partial(thread));
+  if (has_partials()) clear(partial(thread));
 }
 
 void BoundLaunch::run(const Block& block) const {
   const int64_t begin = block.begin * scale_;
   const int64_t end = block.end * scale_;
   const bool overwrites = launch_.kind == LaunchKind::MatMul && begin < end;
-  if (block.is_first && launch_.split == Split::Accumulate && !overwrites) clear(partial(block));
+  if (block.is_first && has_partials() && !overwrites) clear(partial(block));
   if (is_skipped_ || begin == end) return;
   if (launch_.kind == LaunchKind::MatMul) {
-    run_product(block, begin, end);
+    run_product(block, {begin, end});
   } else if (launch_.kind == LaunchKind::ArgSort) {
     arg_sort(pointers_[1].at(block) + begin * sorting_.length * byte_size(partial_dtype_),
              partial_dtype_, end - begin, sorting_,
@@ -119,31 +103,18 @@ void BoundLaunch::run(const Block& block) const {
   }
 }
 
-void BoundLaunch::run_product(const Block& block, int64_t begin, int64_t end) const {
-  Matrix left = left_;
-  Matrix right = right_;
-  auto* result = reinterpret_cast<float*>(pointers_[0].at(block));
-  left.data = reinterpret_cast<const float*>(pointers_[1].at(block));
-  right.data = reinterpret_cast<const float*>(pointers_[2].at(block));
-  if (launch_.split == Split::Accumulate) {
-    left.data += begin * left.column_stride;
-    right.data += begin * right.row_stride;
-    left.columns = right.rows = end - begin;
-    multiply(left, right, reinterpret_cast<float*>(partial(block)), !block.is_first);
-  } else if (packed_) {
-    left.data += begin * left.row_stride;
-    left.rows = end - begin;
-    multiply_packed(left, static_cast<const float*>(packed_.get()), right.columns,
-                    result + begin * right.columns);
-  } else {
-    left.data += begin * batch_strides_[0];
-    right.data += begin * batch_strides_[1];
-    for (int64_t batch = begin; batch < end; ++batch) {
-      multiply(left, right, result + batch * left.rows * right.columns, false);
-      left.data += batch_strides_[0];
-      right.data += batch_strides_[1];
-    }
-  }
+void BoundLaunch::run_product(const Block& block, Span rows) const {
+  char* result = has_partials() ? partial(block) : pointers_[0].at(block);
+  const BoundProduct::Addresses addresses{pointers_[1].at(block), pointers_[2].at(block),
+                                          reinterpret_cast<float*>(result)};
+  if (product_->is_staged()) return product_->stage(addresses, rows, block.place_in_round * scale_);
+  product_->run(addresses, rows, block.is_first);
+}
+
+void BoundLaunch::finish_round(int64_t rows, bool is_first, int part, int parts) const {
+  if (!product_ || !product_->is_staged()) return;
+  product_->multiply_staged(rows * scale_, part, parts, reinterpret_cast<float*>(pointers_[0].base),
+                            !is_first);
 }
 
 void BoundLaunch::finish(int part, int parts, ArrayRef<Block> stolen) const {

@@ -1,19 +1,9 @@
 #pragma once
 
-#include "bellows/backends/cpu/native/gemm.h"
 #include "bellows/backends/cpu/native/sort.h"
-#include "bellows/backends/cpu/run/execution.h"
+#include "bellows/backends/cpu/run/bound_product.h"
 
 namespace bellows::cpu {
-
-/// How a pipeline's rows are cut. A launch with more rows than the pipeline has a multiple of them.
-struct Blocking {
-  int64_t rows;
-  int64_t block_rows;
-  int threads;
-  /// Where each scratch slot starts in a thread's scratch memory. Empty if all buffers are whole.
-  SmallVector<int64_t, 16> slot_offsets;
-};
 
 /// The rows that a thread is working on.
 struct Block {
@@ -25,6 +15,8 @@ struct Block {
   bool is_first;
   int64_t begin;
   int64_t end;
+  /// In a round: the rows of the blocks before it.
+  int64_t place_in_round = 0;
 };
 
 /// A launch with its sizes and addresses looked up, ready for threads to run blocks of it.
@@ -40,6 +32,9 @@ class BoundLaunch {
   /// Combines part `part` of `parts` of the threads' private results. A thread's `stolen` blocks
   /// are added first and in order, which gives the bits that running them itself would have given.
   void finish(int part, int parts, ArrayRef<Block> stolen) const;
+
+  /// Does part `part` of `parts` of what is left of a round of `rows` rows.
+  void finish_round(int64_t rows, bool is_first, int part, int parts) const;
 
   int64_t totals_bytes() const { return partial_stride_; }
   /// A scatter adds to its result element by element, so a block has no total of its own.
@@ -58,11 +53,11 @@ class BoundLaunch {
   };
 
   void clear(char* partial) const;
-  void bind_product(Execution& execution);
   void bind_partials(DType dtype, bool first_is_result);
   char* partial(int thread) const;
   char* partial(const Block& block) const;
-  void run_product(const Block& block, int64_t begin, int64_t end) const;
+  void run_product(const Block& block, Span rows) const;
+  bool has_partials() const { return partial_stride_ > 0; }
 
   const Launch& launch_;
   int64_t scale_;  // Its own rows for each of the pipeline's.
@@ -74,10 +69,7 @@ class BoundLaunch {
 
   Sorting sorting_{};
 
-  Matrix left_{};
-  Matrix right_{};
-  std::array<int64_t, 2> batch_strides_{};
-  Memory packed_;
+  std::optional<BoundProduct> product_;
 
   Memory partials_;
   int64_t partial_stride_ = 0;

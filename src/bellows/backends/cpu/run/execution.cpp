@@ -1,6 +1,7 @@
 #include "bellows/backends/cpu/run/execution.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "bellows/backends/cpu/run/pipeline_runner.h"
@@ -8,6 +9,11 @@
 #include "bellows/support/memory/headroom.h"
 
 namespace bellows::cpu {
+namespace {
+
+std::atomic<uint64_t> executions = 0;
+
+}  // namespace
 
 Execution::Execution(const Program& program, const Plan& plan, Arguments& arguments,
                      SizeValues sizes, Library* library)
@@ -15,6 +21,7 @@ Execution::Execution(const Program& program, const Plan& plan, Arguments& argume
       plan(plan),
       arguments(arguments),
       library(library),
+      number(++executions),
       sizes_(std::move(sizes)),
       memory_(plan.buffers.size()),
       data_(plan.buffers.size()) {
@@ -62,12 +69,12 @@ void Execution::adopt(int id, Memory memory) {
   memory_[id] = std::move(memory);
 }
 
-void Execution::allocate_for(const Launch& launch, bool with_scratch) {
+void Execution::allocate_for(const Launch& launch, ArrayRef<int> left_out) {
   instruction_ = launch.instruction;
   if (launch.kind == LaunchKind::Library) return;
   for (const int id : launch.allocates) {
     const BufferPlan& planned = buffer(id);
-    if (planned.scratch_slot >= 0 && !with_scratch) continue;
+    if (planned.scratch_slot >= 0 && std::ranges::binary_search(left_out, id)) continue;
     Memory memory = planned.reuses >= 0 ? take_memory(planned.reuses) : nullptr;
     adopt(id, memory ? std::move(memory) : allocate(bytes(id)));
   }

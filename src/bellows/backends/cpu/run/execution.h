@@ -24,8 +24,12 @@ class Execution {
   char* data(int buffer) const { return data_[buffer]; }
   const BufferPlan& buffer(int id) const { return plan.buffers[id]; }
 
-  /// Gives memory to the buffers that a launch writes first. Scratch buffers may be left out.
-  void allocate_for(const Launch& launch, bool with_scratch);
+  /// Gives memory to the buffers that a launch writes first, but for the sorted `left_out`.
+  void allocate_for(const Launch& launch, ArrayRef<int> left_out = {});
+  /// Whether a buffer that has been written exists only as blocks, in its scratch slot.
+  bool is_in_scratch(int buffer) const {
+    return !data_[buffer] && plan.buffers[buffer].scratch_slot >= 0;
+  }
   void release_after(const Launch& launch);
   void adopt(int buffer, Memory memory);
 
@@ -40,6 +44,8 @@ class Execution {
   const Plan& plan;
   Arguments& arguments;
   Library* const library;
+  /// Counts all executions of the process.
+  const uint64_t number;
 
  private:
   /// The memory of a buffer that is dying. Null for an input that has another owner.

@@ -5,9 +5,11 @@
 
 #include "bellows/backends/cpu/native/attention.h"
 #include "bellows/backends/cpu/native/convolution.h"
-#include "bellows/backends/cpu/native/gemm.h"
+#include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/nonzero.h"
 #include "bellows/backends/cpu/native/recurrence.h"
+#include "bellows/backends/cpu/native/zero_rows.h"
+#include "bellows/backends/cpu/run/kept_weight.h"
 #include "bellows/backends/cpu/run/portable_routines.h"
 
 namespace bellows::cpu {
@@ -17,18 +19,36 @@ float* floats(Execution& execution, int buffer) {
   return buffer < 0 ? nullptr : reinterpret_cast<float*>(execution.data(buffer));
 }
 
+void multiply_whole(const Matrix& left, const StoredMatrix& right, KeptWeight* kept,
+                    float* result) {
+  skip_zero_rows(left, right.columns, result, [&](const Matrix& rows, float* products) {
+    const auto packed = kept && packs_in_parallel(rows, right) ? kept->find_packed(right) : nullptr;
+    if (packed) {
+      const auto* data = static_cast<const float*>(packed.get());
+      return multiply_in_parallel(rows, packed_matrix(data, right.rows, right.columns), products);
+    }
+    skip_zero_terms(rows, right, [&](const Matrix& first, const StoredMatrix& second) {
+      multiply_in_parallel(first, second, products);
+    });
+  });
+}
+
 void run_product(const Launch& launch, Execution& execution) {
   const StridedData left = execution.resolve(launch.views[0]);
   const StridedData right = execution.resolve(launch.views[1]);
   const size_t row = left.shape.size() - 2;
-  const auto matrix = [&](const StridedData& of, int64_t batch) {
-    return Matrix{static_cast<const float*>(of.data) + batch * of.strides[0], of.shape[row],
-                  of.shape[row + 1], of.strides[row], of.strides[row + 1]};
+  const auto matrix = [&](int side, const StridedData& of, int64_t batch) {
+    const DType dtype = execution.buffer(launch.views[side].buffer).dtype;
+    return shifted(
+        {of.data, dtype, of.shape[row], of.shape[row + 1], of.strides[row], of.strides[row + 1]},
+        batch * of.strides[0]);
   };
+  KeptWeight kept(launch.views[1], execution);
   float* result = floats(execution, launch.writes[0].buffer);
   for (int64_t batch = 0; batch < (row == 0 ? 1 : left.shape[0]); ++batch) {
-    multiply_in_parallel(matrix(left, batch), matrix(right, batch),
-                         result + batch * left.shape[row] * right.shape[row + 1]);
+    multiply_whole(as_floats(matrix(0, left, batch)), matrix(1, right, batch),
+                   row == 0 ? &kept : nullptr,
+                   result + batch * left.shape[row] * right.shape[row + 1]);
   }
 }
 
@@ -71,19 +91,28 @@ void run_convolution(const Launch& launch, Execution& execution) {
     return;
   }
   const auto attrs = instruction.attrs.as<ConvolutionAttrs>();
-  const auto run = [&](auto function, auto& input, auto& weight, auto& output) {
-    function(convolution_of(attrs, input, weight, output), static_cast<const float*>(first.data),
-             static_cast<const float*>(second.data), floats(execution, result));
-  };
+  const auto* images = static_cast<const float*>(first.data);
   const bool is_dense = attrs.groups == 1;
+  if (instruction.prim == Prim::ConvolutionWeightGradient) {
+    return (is_dense ? dense::weight_gradient : depthwise::weight_gradient)(
+        convolution_of(attrs, second.shape, shape, first.shape), images,
+        static_cast<const float*>(second.data), floats(execution, result));
+  }
+  KeptWeight kept(launch.views[1], execution);
+  const ConvolutionWeight weight{.data = second.data,
+                                 .dtype = execution.buffer(launch.views[1].buffer).dtype,
+                                 .filter_stride = second.strides.front(),
+                                 .tap_stride = second.strides[second.strides.size() - 2],
+                                 .channel_stride = second.strides.back(),
+                                 .cache = &kept};
   if (instruction.prim == Prim::Convolution) {
-    run(is_dense ? dense::convolve : depthwise::convolve, first.shape, second.shape, shape);
-  } else if (instruction.prim == Prim::ConvolutionInputGradient) {
-    run(is_dense ? dense::input_gradient : depthwise::input_gradient, shape, second.shape,
-        first.shape);
+    (is_dense ? dense::convolve : depthwise::convolve)(
+        convolution_of(attrs, first.shape, second.shape, shape), images, weight,
+        floats(execution, result));
   } else {
-    run(is_dense ? dense::weight_gradient : depthwise::weight_gradient, second.shape, shape,
-        first.shape);
+    (is_dense ? dense::input_gradient : depthwise::input_gradient)(
+        convolution_of(attrs, shape, second.shape, first.shape), images, weight,
+        floats(execution, result));
   }
 }
 
@@ -113,7 +142,8 @@ void run_attention(const Launch& launch, Execution& execution) {
   const auto attrs = instruction.attrs.as<AttentionAttrs>();
   const auto tensor = [&](int operand) {
     const StridedData data = execution.resolve(launch.views[operand]);
-    Strided4 result{static_cast<const float*>(data.data)};
+    Strided4 result{.data = data.data,
+                    .dtype = execution.buffer(launch.views[operand].buffer).dtype};
     std::ranges::copy(data.strides, result.strides.begin());
     return result;
   };
@@ -138,6 +168,10 @@ void run_attention(const Launch& launch, Execution& execution) {
                            .value = tensor(kValue),
                            .scale = number(kScale),
                            .causal = attrs.is_causal};
+  for (const auto& [operand, position] :
+       {std::pair(&problem.key, kKey), {&problem.value, kValue}}) {
+    if (const int64_t heads = extent(position, 2)) operand->group = problem.heads / heads;
+  }
   if (attrs.has_bias) problem.bias = tensor(AttentionAttrs::kBiasOperand);
   if (attrs.has_dropout) {
     const int seed = attrs.dropout_seed_operand();

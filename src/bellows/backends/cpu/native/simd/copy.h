@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bellows/backends/cpu/native/kernels.h"
-#include "bellows/backends/cpu/native/simd/vector.h"
+#include "bellows/backends/cpu/native/simd/widen.h"
 
 namespace bellows::cpu::BELLOWS_ISA {
 
@@ -42,8 +42,8 @@ BELLOWS_INLINE void transpose(Floats (&square)[kLanes]) {
   swap_blocks<4>(square);
 }
 
-template <bool Whole>
-BELLOWS_INLINE void copy_square(const float* from, int64_t column_stride, int rows, int columns,
+template <bool Whole, typename Element>
+BELLOWS_INLINE void copy_square(const Element* from, int64_t column_stride, int rows, int columns,
                                 float* to, int64_t row_stride) {
   Floats square[kLanes];
   BELLOWS_UNROLL
@@ -63,12 +63,14 @@ BELLOWS_INLINE void copy_square(const float* from, int64_t column_stride, int ro
   }
 }
 
-inline void copy_from_columns(Matrix source, float* target, int64_t row_stride) {
+template <typename Element>
+void copy_from_columns(const Element* data, StoredMatrix source, float* target,
+                       int64_t row_stride) {
   for (int64_t j = 0; j < source.columns; j += kLanes) {
     const int columns = static_cast<int>(lesser(kLanes, source.columns - j));
     for (int64_t i = 0; i < source.rows; i += kLanes) {
       const int rows = static_cast<int>(lesser(kLanes, source.rows - i));
-      const float* from = source.data + j * source.column_stride + i;
+      const Element* from = data + j * source.column_stride + i;
       float* to = target + i * row_stride + j;
       if (rows == kLanes && columns == kLanes) {
         copy_square<true>(from, source.column_stride, rows, columns, to, row_stride);
@@ -79,28 +81,32 @@ inline void copy_from_columns(Matrix source, float* target, int64_t row_stride) 
   }
 }
 
-inline void copy(const Matrix& matrix, float* target, int64_t row_stride) {
-  const Matrix source = matrix;
+template <typename Element>
+void copy_from(const Element* data, StoredMatrix source, float* target, int64_t row_stride) {
   const bool contiguous = source.column_stride == 1 || source.columns == 1;
   if (!contiguous && source.column_stride != 0 && source.row_stride == 1) {
-    return copy_from_columns(source, target, row_stride);
+    return copy_from_columns(data, source, target, row_stride);
   }
   const int rest = static_cast<int>(source.columns % kLanes);
   const int64_t whole = source.columns - rest;
   for (int64_t i = 0; i < source.rows; ++i) {
-    const float* from = source.data + i * source.row_stride;
+    const Element* from = data + i * source.row_stride;
     float* to = target + i * row_stride;
     if (contiguous) {
       for (int64_t j = 0; j < whole; j += kLanes) store(to + j, load(from + j));
       if (rest) store_first(to + whole, load_first(from + whole, rest), rest);
     } else if (source.column_stride == 0) {
-      const Floats value = splat(*from);
+      const Floats value = splat(widened(from));
       for (int64_t j = 0; j < whole; j += kLanes) store(to + j, value);
       if (rest) store_first(to + whole, value, rest);
     } else {
-      for (int64_t j = 0; j < source.columns; ++j) to[j] = from[j * source.column_stride];
+      for (int64_t j = 0; j < source.columns; ++j) to[j] = widened(from + j * source.column_stride);
     }
   }
+}
+
+inline void copy(const StoredMatrix& source, float* target, int64_t row_stride) {
+  with_elements(source, [&](const auto* data) { copy_from(data, source, target, row_stride); });
 }
 
 inline void scale_rows(float* data, int64_t rows, int64_t columns, int64_t row_stride,

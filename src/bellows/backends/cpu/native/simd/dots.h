@@ -1,14 +1,14 @@
 #pragma once
 
 #include "bellows/backends/cpu/native/kernels.h"
-#include "bellows/backends/cpu/native/simd/vector.h"
+#include "bellows/backends/cpu/native/simd/widen.h"
 
 namespace bellows::cpu::BELLOWS_ISA {
 
 /// The dot products of each row with each column, in row-major order. Meanwhile fetches what lies
 /// `ahead` of the rows, since the processor does not foresee several short streams.
-template <int Rows, int Columns>
-BELLOWS_INLINE Floats dot_tile(const float* const (&rows)[Rows],
+template <int Rows, int Columns, typename Element>
+BELLOWS_INLINE Floats dot_tile(const Element* const (&rows)[Rows],
                                const float* const (&columns)[Columns], int64_t depth,
                                int64_t ahead) {
   Floats sums[Rows * Columns];
@@ -28,20 +28,22 @@ BELLOWS_INLINE Floats dot_tile(const float* const (&rows)[Rows],
     }
   };
   int64_t p = 0;
-  const float* next = rows[0] + ahead;
+  const Element* next = rows[0] + ahead;
   for (; p + kLanes <= depth; p += kLanes, next += Rows * kLanes) {
     BELLOWS_UNROLL
-    for (int line = 0; line < Rows * kLanes; line += 16) __builtin_prefetch(next + line);
-    add_products([&](const float* from) { return load(from + p); });
+    for (int line = 0; line < Rows * kLanes; line += 64 / sizeof(Element))
+      __builtin_prefetch(next + line);
+    add_products([&](const auto* from) { return load(from + p); });
   }
   if (const int rest = static_cast<int>(depth - p)) {
-    add_products([&](const float* from) { return load_first(from + p, rest); });
+    add_products([&](const auto* from) { return load_first(from + p, rest); });
   }
   return sum_each(sums);
 }
 
-template <int Columns>
-void multiply_dots_by(Matrix left, Matrix right, Target target, int64_t column_stride) {
+template <int Columns, typename Element>
+void multiply_dots_by(const Element* data, StoredMatrix left, Matrix right, Target target,
+                      int64_t column_stride) {
   constexpr int kRows = lesser(8, kLanes / Columns);
   const bool dense = right.columns == Columns && target.row_stride == Columns &&
                      (column_stride == 1 || Columns == 1);
@@ -49,10 +51,10 @@ void multiply_dots_by(Matrix left, Matrix right, Target target, int64_t column_s
   for (int64_t i = 0; i < left.rows; i += kRows) {
     // A tile that hangs over an edge repeats the last row or column.
     const int height = static_cast<int>(lesser(kRows, left.rows - i));
-    const float* rows[kRows];
+    const Element* rows[kRows];
     BELLOWS_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      rows[r] = left.data + (i + lesser(r, height - 1)) * left.row_stride;
+      rows[r] = data + (i + lesser(r, height - 1)) * left.row_stride;
     }
     for (int64_t j = 0; j < right.columns; j += Columns) {
       const int width = static_cast<int>(lesser(Columns, right.columns - j));
@@ -81,11 +83,13 @@ void multiply_dots_by(Matrix left, Matrix right, Target target, int64_t column_s
   }
 }
 
-inline void multiply_dots(const Matrix& left, const Matrix& right, const Target& target,
+inline void multiply_dots(const StoredMatrix& left, const Matrix& right, const Target& target,
                           int64_t column_stride) {
-  if (right.columns == 1) return multiply_dots_by<1>(left, right, target, column_stride);
-  if (right.columns == 2) return multiply_dots_by<2>(left, right, target, column_stride);
-  multiply_dots_by<4>(left, right, target, column_stride);
+  with_elements(left, [&](const auto* data) {
+    if (right.columns == 1) return multiply_dots_by<1>(data, left, right, target, column_stride);
+    if (right.columns == 2) return multiply_dots_by<2>(data, left, right, target, column_stride);
+    multiply_dots_by<4>(data, left, right, target, column_stride);
+  });
 }
 
 }  // namespace bellows::cpu::BELLOWS_ISA

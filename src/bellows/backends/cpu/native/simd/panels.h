@@ -14,6 +14,31 @@ constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; 
 /// A multiple of every tile's height.
 inline constexpr int kBandRows = 48;
 
+/// Fetches what is upcoming into the second cache, an equal share before each tile.
+class Prefetcher {
+ public:
+  Prefetcher(const Upcoming& upcoming, int64_t tiles)
+      : rest_(upcoming),
+        lines_each_(upcoming.runs ? upcoming.runs * (upcoming.run_bytes / 64 + 1) / tiles + 1 : 0) {
+  }
+
+  [[gnu::always_inline]] void advance() {
+    for (int64_t line = 0; line < lines_each_ && rest_.runs > 0; ++line) {
+      __builtin_prefetch(rest_.data + done_, 0, 2);
+      done_ += 64;
+      if (done_ < rest_.run_bytes) continue;
+      done_ = 0;
+      rest_.data += rest_.stride_bytes;
+      --rest_.runs;
+    }
+  }
+
+ private:
+  Upcoming rest_;
+  int64_t lines_each_;
+  int64_t done_ = 0;
+};
+
 /// Equal tiles that cover a rectangle of the result.
 struct Tiles {
   int64_t down;
@@ -22,6 +47,7 @@ struct Tiles {
   Matrix left;
   Panels right;
   Target target;
+  Prefetcher prefetcher;
 };
 
 template <int Rows, int Vectors, bool Ragged>
@@ -86,11 +112,12 @@ BELLOWS_INLINE void multiply_tile(const Tiles& tiles, const float* left, const f
 
 // A few rows of the left operand stay in the first cache while the panels stream from the second.
 template <int Rows, int Vectors, bool Ragged>
-[[gnu::noinline]] void multiply_tiles(const Tiles& tiles) {
+[[gnu::noinline]] void multiply_tiles(Tiles& tiles) {
   for (int64_t i = 0; i < tiles.down; ++i) {
     const float* left = tiles.left.data + i * Rows * tiles.left.row_stride;
     float* result = tiles.target.data + i * Rows * tiles.target.row_stride;
     for (int64_t j = 0; j < tiles.across; ++j) {
+      tiles.prefetcher.advance();
       multiply_tile<Rows, Vectors, Ragged>(tiles, left,
                                            tiles.right.data + j * tiles.right.panel_stride,
                                            result + j * Vectors * kLanes);
@@ -131,7 +158,9 @@ inline void multiply_panels(const Matrix& left, const Panels& right, const Targe
   const int width = right.panel_vectors * kLanes;
   const int64_t whole_panels = right.columns / width;
   const int rest = static_cast<int>(right.columns % width);
-  Tiles tiles{.left = left, .right = right, .target = target};
+  const int64_t tile_count = (left.rows + 5) / 6 * (whole_panels + (rest ? 1 : 0));
+  Tiles tiles{
+      .left = left, .right = right, .target = target, .prefetcher = {right.upcoming, tile_count}};
   for (int64_t row = 0; row < left.rows; row += kBandRows) {
     const auto cover = [&](int64_t first_panel, int64_t panels, int panel_width) {
       tiles.across = panels;

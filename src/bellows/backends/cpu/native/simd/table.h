@@ -9,6 +9,7 @@
 #include "bellows/backends/cpu/native/simd/rnn.h"
 #include "bellows/backends/cpu/native/simd/softmax.h"
 #include "bellows/backends/cpu/native/simd/taps.h"
+#include "bellows/backends/cpu/native/simd/winograd.h"
 
 namespace bellows::cpu::BELLOWS_ISA {
 
@@ -26,6 +27,7 @@ extern constinit const Kernels kKernels = {
     .softmax_backward = softmax_backward,
     .softmax_row = softmax_row,
     .rnn = rnn_kernels,
+    .winograd = {from_patch, from_taps, to_tile, from_tile, to_taps},
 };
 
 }  // namespace bellows::cpu::BELLOWS_ISA
