@@ -73,6 +73,7 @@ def main() -> None:
         lambda x: 0.25 * erfc(x + 1) ** -0.75,
     )
     fit("kTan", (0, 0.79), range(1, 17, 2), np.tan, np.tan, single=False)
+    fit("kAtan", (0, 1), range(1, 21, 2), np.arctan, np.arctan, single=False)
 
     def log2_of_ratio(x: Array) -> Array:
         return np.asarray(2 * np.arctanh(x) / math.log(2))

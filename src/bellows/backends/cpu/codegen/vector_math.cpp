@@ -1,14 +1,13 @@
 #include "bellows/backends/cpu/codegen/vector_math.h"
 
 #include <llvm/IR/IntrinsicsX86.h>
-#include <llvm/IR/MDBuilder.h>
-#include <llvm/IR/Module.h>
 
 #include <bit>
-#include <limits>
 #include <numbers>
 
-#include "bellows/backends/cpu/codegen/math_value.h"
+#include "bellows/backends/cpu/codegen/double_math.h"
+#include "bellows/backends/cpu/codegen/math_library.h"
+#include "bellows/backends/cpu/codegen/math_steps.h"
 #include "bellows/support/error.h"
 
 // A lane's result depends on its own argument only, never on its neighbours or on their number.
@@ -34,39 +33,23 @@ constexpr double kErfFar[] = {0.6297695,    -0.4154854,    0.004324227,
 constexpr double kTan[] = {0.999999998693808,       0.3333335994103101,   0.13332450685328123,
                            0.05407882127179839,     0.021197748531809814, 0.011034741305223077,
                            -0.00014638202972280708, 0.004487163319363401};
+constexpr double kAtan[] = {0.9999999976324988,   -0.3333328365310543,   0.199982662441986,
+                            -0.14261934737106824, 0.10942037764259792,   -0.08377333567216234,
+                            0.057552381274242295, -0.030804852798608263, 0.010727072039504388,
+                            -0.001753957121493241};
 constexpr double kLog2[] = {2.885390081790091, 0.9617966733276231, 0.5770835881666717,
                             0.4116725077087852, 0.3407342963853687};
 constexpr double kExp2[] = {0.6931471807045321,   0.24022651066561232,   0.05550410365991552,
                             0.009618038132041458, 0.0013333935055540736, 0.00015466756322946926,
                             1.519615654253873e-05};
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kLn2 = std::numbers::ln2;
 constexpr double kHalfPi = std::numbers::pi / 2;
 constexpr double kHalfPiRemainder = 6.123233995736766e-17;  // What a double cannot hold of it.
-constexpr int32_t kSignBit = std::numeric_limits<int32_t>::min();
 constexpr int32_t kSqrtHalfBits = std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2);
 constexpr double kLargestReducedAngle = 0x1p20;
 
 constexpr double in_float(double number) { return static_cast<float>(number); }
-
-MathValue times_sign_of(MathValue value, MathValue x) {
-  return (value.bits() ^ (x.bits() & kSignBit)).from_bits();
-}
-
-/// x * factor, rounded to an integer n.
-struct Rounded {
-  MathValue n;
-  MathValue low_bits;  ///< Its low bits are those of n + bias.
-};
-
-// Adding 1.5 times a large power of two pushes the fraction out of the significand.
-Rounded round_product(MathValue x, double factor, int bias = 0) {
-  const double shift = (x.type()->getScalarSizeInBits() == 32 ? 0x1.8p23 : 0x1.8p52) + bias;
-  const MathValue shifted = multiply_add(x, factor, shift);
-  return {shifted - shift, shifted.bits()};
-}
 
 // x - n ln 2. The first part of ln 2 is so short that its product is exact.
 MathValue minus_ln2_times(MathValue x, MathValue n) {
@@ -132,11 +115,6 @@ Split split(MathValue x) {
 // log((1 + f) 2^k).
 MathValue log_of_parts(MathValue f, MathValue k) {
   return fused_multiply_add(k, kLn2, multiply_add(polynomial(f, kLog1p), f * f, f));
-}
-
-MathValue with_special_logs(MathValue x, MathValue ordinary) {
-  const MathValue not_positive = select(equal(x, 0), -kInfinity, x.splat(kNan));
-  return select(x > 0, select(x < kInfinity, ordinary, x), not_positive);
 }
 
 MathValue log(MathValue x) {
@@ -212,86 +190,30 @@ MathValue pow(MathValue x, MathValue y) {
   const MathValue r = z - n;
   const MathValue magnitude =
       (multiply_add(polynomial(r, kExp2), r, 1) * (power << 52).from_bits()).narrowed();
-
-  const MathValue is_integer = equal(trunc(y), y);
-  const MathValue is_odd = is_integer & !equal(trunc(y * 0.5), y * 0.5);
-  const MathValue is_complex = (x < 0) & (a < kInfinity) & !is_integer;
-  const MathValue is_one = equal(y, 0) | equal(x, 1) | (equal(a, 1) & equal(abs(y), kInfinity));
-  const MathValue real = select(is_odd, times_sign_of(magnitude, x), magnitude);
-  return select(is_one, 1, select(is_complex, kNan, real));
+  return with_special_powers(x, y, magnitude);
 }
 
-// A slot in the entry block is part of the frame, so a loop around it does not grow the stack.
-llvm::Value* spill(llvm::IRBuilderBase& builder, llvm::Value* value) {
-  llvm::BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
-  llvm::Value* slot = llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(value->getType());
-  builder.CreateStore(value, slot);
-  return slot;
-}
-
-llvm::BasicBlock* add_block(llvm::IRBuilderBase& builder, const char* name) {
-  llvm::BasicBlock* current = builder.GetInsertBlock();
-  return llvm::BasicBlock::Create(builder.getContext(), name, current->getParent(),
-                                  current->getNextNode());
-}
-
-MathValue call_library(Prim prim, MathValue x, llvm::Value* y) {
-  llvm::IRBuilderBase& builder = x.builder();
-  llvm::Type* element = x.type()->getScalarType();
-  llvm::SmallVector<llvm::Value*, 2> arguments{x.value()};
-  if (y) arguments.push_back(y);
-  const llvm::SmallVector<llvm::Type*, 2> types(arguments.size(), element);
-  // These primitives are named after their C functions.
-  const llvm::FunctionCallee function = builder.GetInsertBlock()->getModule()->getOrInsertFunction(
-      std::string(info(prim).name) + (element->isFloatTy() ? "f" : ""),
-      llvm::FunctionType::get(element, types, /*isVarArg=*/false));
-  if (!x.type()->isVectorTy()) return x.with(builder.CreateCall(function, arguments));
-
-  llvm::SmallVector<llvm::Value*, 2> slots;
-  for (llvm::Value* argument : arguments) slots.push_back(spill(builder, argument));
-  llvm::BasicBlock* before = builder.GetInsertBlock();
-  llvm::BasicBlock* loop = add_block(builder, "lane");
-  builder.CreateBr(loop);
-  builder.SetInsertPoint(loop);
-  llvm::PHINode* lane = builder.CreatePHI(builder.getInt64Ty(), 2);
-  for (size_t i = 0; i < slots.size(); ++i) {
-    arguments[i] = builder.CreateLoad(element, builder.CreateGEP(element, slots[i], lane));
-  }
-  llvm::Value* result = builder.CreateCall(function, arguments);
-  builder.CreateStore(result, builder.CreateGEP(element, slots[0], lane));
-  llvm::Value* next = builder.CreateAdd(lane, builder.getInt64(1));
-  lane->addIncoming(builder.getInt64(0), before);
-  lane->addIncoming(next, loop);
-  llvm::BasicBlock* after = add_block(builder, "lanes_done");
-  builder.CreateCondBr(builder.CreateICmpEQ(next, builder.getInt64(x.count())), after, loop);
-  builder.SetInsertPoint(after);
-  return x.with(builder.CreateLoad(x.type(), slots[0]));
+MathValue atan2(MathValue y, MathValue x) {
+  const MathValue is_steep = abs(y) > abs(x);
+  // Zeros and infinities have no quotient.
+  const MathValue is_diagonal = equal(abs(y), abs(x));
+  const MathValue rise =
+      select(is_diagonal, select(equal(y, 0), 0, y.splat(1)), select(is_steep, abs(x), abs(y)));
+  const MathValue run = select(is_diagonal, 1, select(is_steep, abs(y), abs(x)));
+  const MathValue slope = rise.widened() / run.widened();
+  const MathValue in_octant = polynomial(slope * slope, kAtan) * slope;
+  const MathValue in_quadrant = select(is_steep, -in_octant + kHalfPi, in_octant);
+  const MathValue angle = select(x.bits() < 0, -in_quadrant + 2 * kHalfPi, in_quadrant);
+  return times_sign_of(angle.narrowed(), y);
 }
 
 // Reducing a huge angle takes hundreds of digits of pi, which the C library has.
 MathValue with_huge_angles(Prim prim, MathValue x, MathValue ordinary) {
-  llvm::IRBuilderBase& builder = x.builder();
-  // MathValue that are masked off may hold poison, on which no branch may depend.
-  const MathValue huge = x.with(builder.CreateFreeze((abs(x) > kLargestReducedAngle).value()));
-  llvm::BasicBlock* before = builder.GetInsertBlock();
-  llvm::BasicBlock* after = add_block(builder, "angles_done");
-  llvm::BasicBlock* rare = add_block(builder, "huge_angles");
-  builder.CreateCondBr(x.type()->isVectorTy() ? builder.CreateOrReduce(huge.value()) : huge.value(),
-                       rare, after,
-                       llvm::MDBuilder(builder.getContext()).createUnlikelyBranchWeights());
-  builder.SetInsertPoint(rare);
-  const MathValue mended = select(huge, call_library(prim, x, nullptr), ordinary);
-  rare = builder.GetInsertBlock();
-  builder.CreateBr(after);
-  builder.SetInsertPoint(after);
-  llvm::PHINode* result = builder.CreatePHI(x.type(), 2);
-  result->addIncoming(ordinary.value(), before);
-  result->addIncoming(mended.value(), rare);
-  return x.with(result);
+  return with_library_where(abs(x) > kLargestReducedAngle, prim, x, nullptr, ordinary);
 }
 
 MathValue apply(Prim prim, MathValue x, llvm::Value* y) {
-  if (!x.type()->getScalarType()->isFloatTy()) return call_library(prim, x, y);
+  if (!x.type()->getScalarType()->isFloatTy()) return apply_in_double(prim, x, y);
   switch (prim) {
     case Prim::Exp:
       return exp(x);
@@ -313,8 +235,11 @@ MathValue apply(Prim prim, MathValue x, llvm::Value* y) {
       return erf(x);
     case Prim::Pow:
       return pow(x, x.with(y));
+    case Prim::Atan2:
+      return atan2(x, x.with(y));
     default:
-      return call_library(prim, x, y);
+      return apply_in_double(prim, x.widened(), y ? x.with(y).widened().value() : nullptr)
+          .narrowed();
   }
 }
 
