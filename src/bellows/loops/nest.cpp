@@ -22,7 +22,7 @@ std::vector<uint64_t> loop_dependence(const Nest& nest) {
 }
 
 int cost_of(Prim prim, DType dtype) {
-  if (info(prim).category == Category::Math) return dtype == DType::F32 ? 16 : 200;
+  if (info(prim).category == Category::Math) return dtype == DType::F32 ? 16 : 64;
   if (prim == Prim::Div || prim == Prim::Rem) return is_float(dtype) ? 4 : 100;
   if (prim == Prim::Mul && dtype == DType::I64) return 4;
   return prim == Prim::Sqrt ? 4 : 1;

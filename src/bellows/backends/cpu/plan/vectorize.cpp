@@ -184,12 +184,13 @@ int registers_per_value(const Nest& nest, Extents& extents) {
   const int loop = count_of(nest.loops) - 1;
   const std::vector<uint64_t> dependence = loop_dependence(nest);
   bool has_chain = false;
+  bool has_wide_chain = false;
   bool is_contiguous = nest.loops[loop].is_reduced || nest.target.coefficient(loop) == kOne;
   for (int id = 0; id < count_of(nest.ops); ++id) {
     const Op& op = nest.ops[id];
     if ((dependence[id] >> loop & 1) == 0) continue;
-    has_chain |= op.kind == Op::Compute && info(op.prim).category == Category::Math &&
-                 op.dtype == DType::F32;
+    if (op.kind == Op::Compute && info(op.prim).category == Category::Math)
+      (op.dtype == DType::F32 ? has_chain : has_wide_chain) = true;
     is_contiguous &= op.kind != Op::Load || op.address.coefficient(loop) == kOne;
   }
   const bool sums_rows = nest.sink == Sink::Reduce && nest.loops[loop].is_reduced &&
@@ -199,7 +200,7 @@ int registers_per_value(const Nest& nest, Extents& extents) {
     return 1;
   }
   const int64_t turns = extents.hint(nest.loops[loop].extent);
-  int registers = has_chain || sums_rows ? 4 : sums_columns ? 2 : 1;
+  int registers = has_chain || sums_rows ? 4 : sums_columns || has_wide_chain ? 2 : 1;
   const auto wastes_lanes = [&](int64_t lanes) {
     return (lanes - turns % lanes) % lanes * 8 > turns;
   };
