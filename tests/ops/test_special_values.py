@@ -101,6 +101,14 @@ def test_logarithms_of_powers_are_whole(dtype):
         assert logarithm(powers.to("bellows")).tolist() == list(range(count))
 
 
+def test_logarithms_of_all_powers_in_float64_are_whole():
+    twos, tens = range(-1074, 1024), range(-307, 309)
+    powers_of_two = torch.tensor([math.ldexp(1, n) for n in twos], dtype=torch.float64)
+    powers_of_ten = torch.tensor([float(f"1e{n}") for n in tens], dtype=torch.float64)
+    assert powers_of_two.to("bellows").log2().tolist() == list(twos)
+    assert powers_of_ten.to("bellows").log10().tolist() == list(tens)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=name_of)
 @pytest.mark.parametrize("function", [torch.add, torch.mul, torch.div, torch.lt], ids=name_of)
 def test_numbers_round_to_narrow_floats_as_in_eager(function, dtype):

@@ -32,16 +32,19 @@ Value bernoulli_series(const Value& z, FunctionRef<double(int)> divisor,
 Value log_gamma(const Value& x) {
   const Value magnitude = abs(x);
   const Value is_small = magnitude < kShift;
-  Value rising = magnitude;
-  for (int k = 1; k < kShift; ++k) {
+  Value rising = magnitude + 1;
+  for (int k = 2; k < kShift; ++k) {
     rising = rising * (magnitude + k);
   }
   const Value z = select(is_small, magnitude + kShift, magnitude);
   const Value series = z * bernoulli_series(z, [](int n) { return n * (n - 1); });
   const Value stirling = (z - 0.5) * log(z) - z + 0.5 * std::log(2 * pi) + series;
-  const Value positive = stirling - log(select(is_small, rising, 1));
-  const Value reflected = log(pi / abs(x * sin(pi * (x - round(x))))) - positive;
-  const Value result = select(x < 0, reflected, positive);
+  // The recurrence and the reflection share one logarithm.
+  const Value factor = select(is_small, magnitude * rising, 1);
+  const Value reflection =
+      select(is_small, rising, 1 / magnitude) * pi / abs(sin(pi * (x - round(x))));
+  const Value difference = stirling - log(select(x < 0, reflection, factor));
+  const Value result = select(x < 0, -difference, difference);
   return select(is_infinite(x), kInfinity, select(eq(x, 1) | eq(x, 2), 0, result));
 }
 

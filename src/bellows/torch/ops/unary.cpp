@@ -28,15 +28,26 @@ LOWER(float_function<sigmoid>, "sigmoid");
 Value power_of_two(const Value& x) { return pow(2, x); }
 LOWER(float_function<power_of_two>, "exp2");
 
+Value is_power_of_two(const Value& x) {
+  constexpr int kSignAndExponentBits = 12;
+  const Value normal = select(x < 1, x * 0x1p52, x);
+  return eq(shift_left(float_bits(normal), kSignAndExponentBits), 0);
+}
+
 // Programs take the floor of these, so a power of the base must give an exact integer.
 template <int Base>
 Value logarithm(const Value& x) {
-  const Value result = log(cast(x, DType::F64)) / std::log(Base);
   if (x.dtype() != DType::F64) {
-    return result;
+    return log(cast(x, DType::F64)) * (1 / std::log(Base));
   }
+  const Value result = log(x) / std::log(Base);
   const Value whole = round(result);
-  return select(eq(pow(Base, whole), x), whole, result);
+  if (Base == 2) {
+    return select(is_power_of_two(x), whole, result);
+  }
+  // The power may be off in its last place. From 4 on, that is too little to show in a logarithm.
+  const Value slack = select(abs(whole) < 4, 0, x * 0x1p-52);
+  return select(abs(pow(Base, whole) - x) <= slack, whole, result);
 }
 LOWER(float_function<logarithm<2>>, "log2");
 LOWER(float_function<logarithm<10>>, "log10");
