@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "bellows/support/error.h"
+#include "bellows/support/threads.h"
 
 namespace bellows::cpu {
 namespace {
@@ -13,6 +15,8 @@ constexpr int64_t kWordBits = 64;
 
 /// So many positions stay in the first cache while they are split into coordinates.
 constexpr int64_t kChunk = 2048;
+/// A shorter part of the mask is not worth a thread.
+constexpr int64_t kLeastPart = 1 << 16;
 
 /// One bit for each of 8 bytes.
 uint64_t gather_byte(const uint8_t* bytes) {
@@ -94,25 +98,52 @@ void split_off(int64_t* positions, int64_t count, uint64_t extent, int64_t* rema
   }
 }
 
+int64_t count_ones(const uint8_t* mask, int64_t size) {
+  constexpr int kBlock = 128;  // Its count fits in a byte.
+  int64_t count = 0;
+  int64_t start = 0;
+  for (; start + kBlock <= size; start += kBlock) {
+    uint8_t ones = 0;
+    for (int i = 0; i < kBlock; ++i) ones += mask[start + i];
+    count += ones;
+  }
+  return std::accumulate(mask + start, mask + size, count);
+}
+
 }  // namespace
 
 void nonzero(const uint8_t* mask, ArrayRef<int64_t> shape, int64_t count, int64_t* coordinates) {
   int64_t size = 1;
   for (const int64_t extent : shape) size *= extent;
   const bool dense = count > size / 256;
-  Offset offsets[kChunk];
-  int64_t written = 0;
-  for (int64_t begin = 0; begin < size && written < count; begin += kChunk) {
-    const int64_t found = find_ones(mask + begin, std::min(kChunk, size - begin), dense, offsets);
-    ensure(written + found <= count, "nonzero: the mask has more than ", count, " ones");
-    int64_t* positions = coordinates + written;
-    for (int64_t i = 0; i < found; ++i) positions[i] = begin + offsets[i];
-    for (int dim = count_of(shape) - 1; dim > 0; --dim) {
-      split_off(positions, found, shape[dim], coordinates + dim * count + written);
+  const auto parts = static_cast<int>(std::clamp<int64_t>(size / kLeastPart, 1, thread_count()));
+  const auto start_of = [&](int part) { return size * part / parts; };
+  // The ones before each part.
+  SmallVector<int64_t, 16> before(parts + 1);
+  run_tasks(parts - 1, [&](int part) {
+    before[part + 1] = count_ones(mask + start_of(part), start_of(part + 1) - start_of(part));
+  });
+  std::partial_sum(before.begin(), before.end(), before.begin());
+  ensure(before[parts] <= count, "nonzero: the mask has more than ", count, " ones");
+  before[parts] = count;
+
+  run_tasks(parts, [&](int part) {
+    Offset offsets[kChunk];
+    const int64_t end = start_of(part + 1);
+    const int64_t last = before[part + 1];
+    int64_t written = before[part];
+    for (int64_t begin = start_of(part); begin < end && written < last; begin += kChunk) {
+      const int64_t found = find_ones(mask + begin, std::min(kChunk, end - begin), dense, offsets);
+      ensure(written + found <= last, "nonzero: the mask has more than ", count, " ones");
+      int64_t* positions = coordinates + written;
+      for (int64_t i = 0; i < found; ++i) positions[i] = begin + offsets[i];
+      for (int dim = count_of(shape) - 1; dim > 0; --dim) {
+        split_off(positions, found, shape[dim], coordinates + dim * count + written);
+      }
+      written += found;
     }
-    written += found;
-  }
-  ensure(written == count, "nonzero: the mask has ", written, " ones, not ", count);
+    ensure(written == last, "nonzero: the mask has ", written, " ones, not ", count);
+  });
 }
 
 }  // namespace bellows::cpu

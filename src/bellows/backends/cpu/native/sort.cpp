@@ -1,13 +1,18 @@
 #include "bellows/backends/cpu/native/sort.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <limits>
 #include <numeric>
+#include <span>
 #include <type_traits>
+#include <utility>
 
 #include "bellows/backends/cpu/native/scratch.h"
 #include "bellows/support/error.h"
+#include "bellows/support/rounding.h"
+#include "bellows/support/threads.h"
 
 // Values become unsigned keys that ascend in the wanted order. An entry holds a key above its
 // position, so entries never tie, and any way of ordering them is stable.
@@ -119,56 +124,196 @@ void select_least(const Key* keys, int64_t length, int64_t kept, int64_t* positi
   for (int64_t i = 0; i < kept; ++i) positions[i] = position_of<Key>(entries[i]);
 }
 
-/// The least key, and how many bits the others need above it.
+constexpr int kWidestDigit = 11;
+
+/// The least of some keys, and how many bits the others need above it.
 template <typename Key>
-std::pair<Key, int> spread_of(const Key* keys, int64_t length) {
-  Key least = keys[0];
-  Key greatest = keys[0];
+struct Spread {
+  Key least;
+  int bits;
+};
+
+template <typename Key>
+Spread<Key> spread_of(int64_t length, auto key_at) {
+  Key least = key_at(0);
+  Key greatest = least;
   for (int64_t i = 0; i < length; ++i) {
-    least = std::min(least, keys[i]);
-    greatest = std::max(greatest, keys[i]);
+    least = std::min(least, key_at(i));
+    greatest = std::max(greatest, key_at(i));
   }
-  return {least, std::max<int>(1, std::bit_width(greatest - least))};
+  return {least, static_cast<int>(std::bit_width(greatest - least))};
+}
+
+template <typename Key>
+Spread<Key> spread_of(const Key* keys, int64_t length) {
+  const auto [least, bits] = spread_of<Key>(length, [=](int64_t i) { return keys[i]; });
+  return {least, std::max(bits, 1)};
+}
+
+/// Some bits of a key's distance from the least.
+template <typename Key>
+struct Digit {
+  Key least;
+  int shift;
+  int bits;
+
+  static Digit highest(const Spread<Key>& spread, int bits) {
+    return {spread.least, std::max(spread.bits - bits, 0), std::min(spread.bits, bits)};
+  }
+
+  int64_t values() const { return int64_t{1} << bits; }
+  int64_t of(Key key) const {
+    return static_cast<int64_t>((key - least) >> shift) & (values() - 1);
+  }
+};
+
+/// Calls `put(place, entry)` for each entry, with its place in a stable order by the digit. Leaves
+/// in `ends` where each value of the digit ends.
+template <typename Key>
+void distribute(int64_t length, Digit<Key> digit, int64_t* ends, auto entry_at, auto put) {
+  std::fill_n(ends, digit.values(), 0);
+  for (int64_t i = 0; i < length; ++i) ++ends[digit.of(key_of<Key>(entry_at(i)))];
+  std::exclusive_scan(ends, ends + digit.values(), ends, int64_t{0});
+  for (int64_t i = 0; i < length; ++i) {
+    const Entry<Key> entry = entry_at(i);
+    put(ends[digit.of(key_of<Key>(entry))]++, entry);
+  }
+}
+
+int widest_digit_for(int64_t length) { return length < 2048 ? 8 : kWidestDigit; }
+
+/// Keys with more digits are better sorted from the highest, of which few tell them all apart.
+bool has_few_digits(int bits, int64_t length) {
+  return bits <= std::max(32, 3 * widest_digit_for(length));
 }
 
 /// Sorts by the lowest digit first, and only by the bits in which the keys differ.
 template <typename Key>
-void sort_by_digits(const Key* keys, int64_t length, int64_t kept, int64_t* positions) {
-  const auto [least, bits] = spread_of(keys, length);
-  const int widest_digit = length < 2048 ? 8 : 11;
-  const int passes = (bits + widest_digit - 1) / widest_digit;
-  const int digit_bits = (bits + passes - 1) / passes;
-  const int64_t digits = int64_t{1} << digit_bits;
-
-  const Scratch<int64_t> counts(digits);
+void sort_by_digits(int64_t length, Spread<Key> spread, auto entry_at, int64_t kept,
+                    int64_t* positions) {
+  const int passes = static_cast<int>(divide_up(spread.bits, widest_digit_for(length)));
+  const int bits = static_cast<int>(divide_up(spread.bits, passes));
+  const Scratch<int64_t> ends(int64_t{1} << bits);
   const Scratch<Entry<Key>> buffers(std::min(passes - 1, 2) * length);
-  int64_t* starts = counts.data();
   for (int pass = 0; pass < passes; ++pass) {
-    const auto digit_of = [=, least = least](Entry<Key> entry) {
-      return (key_of<Key>(entry) - least) >> (pass * digit_bits) & (digits - 1);
-    };
-    const auto distribute = [&](auto entry_at) {
-      std::fill_n(starts, digits, 0);
-      for (int64_t i = 0; i < length; ++i) ++starts[digit_of(make_entry(keys[i], 0))];
-      std::exclusive_scan(starts, starts + digits, starts, int64_t{0});
-      Entry<Key>* target = pass + 1 < passes ? buffers.data() + pass % 2 * length : nullptr;
-      for (int64_t i = 0; i < length; ++i) {
-        const Entry<Key> entry = entry_at(i);
-        const int64_t place = starts[digit_of(entry)]++;
-        if (target) {
-          target[place] = entry;
-        } else if (place < kept) {
-          positions[place] = position_of<Key>(entry);
-        }
+    Entry<Key>* target = pass + 1 < passes ? buffers.data() + pass % 2 * length : nullptr;
+    const auto put = [=](int64_t place, Entry<Key> entry) {
+      if (target) {
+        target[place] = entry;
+      } else if (place < kept) {
+        positions[place] = position_of<Key>(entry);
       }
     };
+    const Digit<Key> digit{spread.least, pass * bits, bits};
     if (pass == 0) {
-      distribute([&](int64_t i) { return make_entry(keys[i], i); });
+      distribute(length, digit, ends.data(), entry_at, put);
     } else {
       const Entry<Key>* source = buffers.data() + (pass - 1) % 2 * length;
-      distribute([&](int64_t i) { return source[i]; });
+      distribute(length, digit, ends.data(), [=](int64_t i) { return source[i]; }, put);
     }
   }
+}
+
+constexpr int64_t kFewEntries = 24;
+
+template <typename Key>
+void sort_by_insertion(Entry<Key>* entries, int64_t length, int64_t kept, int64_t* positions) {
+  for (int64_t next = 1; next < length; ++next) {
+    const Entry<Key> entry = entries[next];
+    int64_t place = next;
+    for (; place > 0 && entry < entries[place - 1]; --place) entries[place] = entries[place - 1];
+    entries[place] = entry;
+  }
+  for (int64_t i = 0; i < std::min(length, kept); ++i) positions[i] = position_of<Key>(entries[i]);
+}
+
+/// Sorts entries whose positions ascend, and may overwrite them. `kept` may exceed the length.
+template <typename Key>
+void sort_entries(Entry<Key>* entries, int64_t length, int64_t kept, int64_t* positions) {
+  if (length <= kFewEntries) return sort_by_insertion<Key>(entries, length, kept, positions);
+  const auto entry_at = [=](int64_t i) { return entries[i]; };
+  const auto spread = spread_of<Key>(length, [=](int64_t i) { return key_of<Key>(entries[i]); });
+  if (spread.bits == 0) return sort_by_insertion<Key>(entries, length, kept, positions);
+  const int width = std::min(kWidestDigit, static_cast<int>(std::bit_width(uint64_t(length))) + 1);
+  if (spread.bits <= 2 * width && length >= 256) {
+    return sort_by_digits(length, spread, entry_at, kept, positions);
+  }
+
+  const auto digit = Digit<Key>::highest(spread, width);
+  const Scratch<int64_t> ends(digit.values());
+  const Scratch<Entry<Key>> grouped(length);
+  Entry<Key>* groups = grouped.data();
+  distribute(length, digit, ends.data(), entry_at,
+             [=](int64_t place, Entry<Key> entry) { groups[place] = entry; });
+  // A run of small groups is nearly in order, so one insertion sort finishes it.
+  int64_t done = 0;
+  int64_t begin = 0;
+  for (const int64_t end : std::span(ends.data(), digit.values())) {
+    if (end - begin > kFewEntries && begin < kept) {
+      sort_by_insertion<Key>(groups + done, begin - done, kept - done, positions + done);
+      sort_entries<Key>(groups + begin, end - begin, kept - begin, positions + begin);
+      done = end;
+    }
+    if (begin >= kept) break;
+    begin = end;
+  }
+  if (done < kept)
+    sort_by_insertion<Key>(groups + done, begin - done, kept - done, positions + done);
+}
+
+/// Groups the keys by their highest digit, so that each group is sorted in cache and by any thread.
+template <typename Key>
+void sort_by_groups(const Key* keys, int64_t length, Spread<Key> spread, int threads, int64_t kept,
+                    int64_t* positions) {
+  constexpr int64_t kLeastGroup = 128;
+  const auto digit = Digit<Key>::highest(
+      spread, std::min<int>(kWidestDigit, std::bit_width(uint64_t(length / kLeastGroup))));
+  const int64_t groups = digit.values();
+  const Scratch<int64_t> places(threads * groups);
+  const Scratch<Entry<Key>> grouped(length);
+  const auto for_each_key = [&](auto visit) {
+    run_tasks(threads, [&](int thread) {
+      const Digit<Key> own_digit = digit;
+      int64_t* own = places.data() + thread * groups;
+      for (int64_t i = length * thread / threads, end = length * (thread + 1) / threads; i < end;
+           ++i)
+        visit(own[own_digit.of(keys[i])], i);
+    });
+  };
+  std::fill_n(places.data(), threads * groups, 0);
+  for_each_key([](int64_t& count, int64_t /*i*/) { ++count; });
+  for (int64_t group = 0, total = 0; group < groups; ++group) {
+    for (int thread = 0; thread < threads; ++thread)
+      total += std::exchange(places.data()[thread * groups + group], total);
+  }
+  for_each_key([keys, entries = grouped.data()](int64_t& place, int64_t i) {
+    entries[place++] = make_entry(keys[i], i);
+  });
+
+  const int64_t* ends = places.data() + (threads - 1) * groups;
+  std::atomic<int64_t> next = 0;
+  run_tasks(threads, [&](int /*thread*/) {
+    for (int64_t group = next++; group < groups; group = next++) {
+      const int64_t begin = group == 0 ? 0 : ends[group - 1];
+      if (begin >= kept) return;
+      sort_entries<Key>(grouped.data() + begin, ends[group] - begin, kept - begin,
+                        positions + begin);
+    }
+  });
+}
+
+template <typename Key>
+void sort_row(const Key* keys, int64_t length, int64_t kept, int64_t* positions) {
+  const Spread<Key> spread = spread_of(keys, length);
+  const bool is_wide = !has_few_digits(spread.bits, length);
+  const int64_t least_per_thread = is_wide ? 1 << 12 : 1 << 16;
+  const auto threads =
+      static_cast<int>(std::clamp<int64_t>(length / least_per_thread, 1, thread_count()));
+  if (threads > 1 || is_wide) {
+    return sort_by_groups(keys, length, spread, threads, kept, positions);
+  }
+  sort_by_digits(
+      length, spread, [=](int64_t i) { return make_entry(keys[i], i); }, kept, positions);
 }
 
 /// The position of the key at `place` in sorted order. Only those that share its highest digit need
@@ -177,7 +322,7 @@ template <typename Key>
 int64_t select_one(const Key* keys, int64_t length, int64_t place) {
   const auto [least, bits] = spread_of(keys, length);
   const int digit_bits =
-      std::min({bits, 11, static_cast<int>(std::bit_width(uint64_t(length) / 8))});
+      std::min({bits, kWidestDigit, static_cast<int>(std::bit_width(uint64_t(length) / 8))});
   const auto digit_of = [=, least = least, shift = bits - std::max(digit_bits, 1)](Key key) {
     return (key - least) >> shift;
   };
@@ -216,7 +361,7 @@ void sort_keys(const Key* keys, int64_t rows, const Sorting& sorting, int64_t* p
     } else if (sorting.needs_only_last) {
       positions[kept - 1] = select_one(keys, length, kept - 1);
     } else {
-      sort_by_digits(keys, length, kept, positions);
+      sort_row(keys, length, kept, positions);
     }
   }
 }

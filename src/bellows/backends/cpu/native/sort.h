@@ -13,8 +13,8 @@ struct Sorting {
   bool needs_only_last = false;
 };
 
-/// Writes the [rows, kept] result of `Prim::ArgSort` for dense [rows, length] values, on the
-/// calling thread. The dtype is not a narrow float, and `kept` is at most `length`.
+/// Writes the [rows, kept] result of `Prim::ArgSort` for dense [rows, length] values. Threads share
+/// a long row. The dtype is not a narrow float, and `kept` is at most `length`.
 void arg_sort(const void* values, DType dtype, int64_t rows, const Sorting& sorting,
               int64_t* positions);
 

@@ -7,9 +7,11 @@ namespace bellows::cpu::native_test {
 namespace {
 
 TEST(NativeNonZero, ListsCoordinatesInRowMajorOrder) {
+  const Threads threads(3);
   std::mt19937 random(1);
   const std::vector<std::vector<int64_t>> shapes = {
-      {0}, {1}, {63}, {64}, {2048}, {5001}, {3, 0, 2}, {700, 7}, {3, 4096}, {5, 1, 31, 64, 1}};
+      {0},       {1}, {63}, {64}, {2048}, {5001}, {3, 0, 2}, {700, 7}, {3, 4096}, {5, 1, 31, 64, 1},
+      {401, 503}};
   for (const std::vector<int64_t>& shape : shapes) {
     for (const unsigned per_mille : {0, 2, 10, 500, 1000}) {
       int64_t size = 1;
@@ -36,6 +38,10 @@ TEST(NativeNonZero, ReportsAWrongCountAndWritesNothingPastIt) {
   const Fenced<uint8_t> mask(100, 1);
   EXPECT_THROW(nonzero(mask.data(), {100}, 99, Fenced<int64_t>(99, 0).data()), Error);
   EXPECT_THROW(nonzero(mask.data(), {100}, 101, Fenced<int64_t>(101, 0).data()), Error);
+  const Threads threads(2);
+  const Fenced<uint8_t> shared(200'000, 1);
+  for (const int64_t count : {99, 199'999, 200'001})
+    EXPECT_THROW(nonzero(shared.data(), {200'000}, count, Fenced<int64_t>(count, 0).data()), Error);
 }
 
 }  // namespace

@@ -90,6 +90,23 @@ TEST(NativeArgSort, SortsARowThatOutgrowsTheScratchStack) {
   check<float>(DType::F32, 1, 300'000, [&] { return std::normal_distribution<float>()(random); });
 }
 
+TEST(NativeArgSort, SortsWideKeysThatCrowdTogether) {
+  std::mt19937_64 random(1);
+  for (const int64_t length : {100, 3000, 40'000}) {
+    check<int64_t>(DType::I64, 2, length, [&] { return int64_t(random()) >> random() % 64; });
+    check<int64_t>(DType::I64, 2, length,
+                   [&] { return int64_t(random() & 0x8000'0100'0003'0001); });
+  }
+}
+
+TEST(NativeArgSort, SharesALongRowAmongThreads) {
+  const Threads threads(3);
+  std::mt19937_64 random(1);
+  check<float>(DType::F32, 1, 200'001, [&] { return std::normal_distribution<float>()(random); });
+  check<int64_t>(DType::I64, 1, 140'000, [&] { return static_cast<int64_t>(random()); });
+  check<int16_t>(DType::I16, 1, 140'000, [&] { return static_cast<int16_t>(random() % 3); });
+}
+
 TEST(NativeArgSort, RejectsNarrowFloatsAndKeepingTooMany) {
   const float values[2] = {};
   int64_t positions[3];
