@@ -247,3 +247,13 @@ def test_transfers_run_nothing(device):
     moved[1:].copy_(z.t()[:3].conj())
     assert torch_bellows.counters()["executions"] == 0
     assert_same(moved, torch.cat([z.t()[:1], z.t()[:3].conj()]))
+
+
+@pytest.mark.parametrize("parts", [2, 3, 4, 5])
+@pytest.mark.parametrize("shape", [(1,), (7,), (3, 37), (5, 2, 3), (300, 130)])
+def test_parts_take_turns_along_the_last_dimension(shape, parts):
+    def interleaved(x):
+        stacked = torch.stack([x * part + 1 for part in range(parts)], -1)
+        return stacked, torch.stack([x.transpose(0, -1) > part for part in range(parts)], -1)
+
+    check(interleaved, randn(*shape), gradients=False)

@@ -12,6 +12,7 @@ namespace {
 
 // A scatter that may hit a place twice runs on one thread, unless private copies are cheap.
 constexpr int64_t kUpdatesPerPrivateElement = 4;
+constexpr int kMostInterleaved = 4;
 
 bool same_address(const Affine& a, const Affine& b, Extents& extents) {
   return extents.equal(a.offset, b.offset) &&
@@ -37,6 +38,18 @@ class KernelLaunchBuilder {
     Launch launch{LaunchKind::Kernel, id_};
     if (whole) find_overwritable(nest, target.buffer, launch);
     return finish(std::move(launch), std::move(nest), target.buffer, builder.after);
+  }
+
+  /// Writes all operands side by side, starting at each element of `target`.
+  Launch interleave(const View& target) {
+    NestBuilder builder(values_, -1);
+    Nest nest =
+        builder.build(target.shape, values_.order(id_), {}, [&](Nest& nest, const Index& index) {
+          for (const int operand : values_.at(id_).operands)
+            nest.values.push_back(builder.element(operand, index));
+          nest.target = builder.address(target, index);
+        });
+    return finish({LaunchKind::Kernel, id_}, std::move(nest), target.buffer, builder.after);
   }
 
   Launch reduction() {
@@ -209,6 +222,19 @@ View part_of(View view, int dim, Extent start, Extent length, int stride, Extent
   return view;
 }
 
+// Whether a join's operands take turns in memory, as the parts of complex numbers do. A kernel for
+// each would store element by element.
+bool interleaves(const Instruction& join, const View& whole, StoredValues& values) {
+  const int dim = join.attrs.as<DimAttrs>().dim;
+  const int count = count_of(join.operands);
+  Extents& extents = values.extents();
+  return join.rank() > 1 && whole.strides[dim] == kOne && count <= kMostInterleaved &&
+         extents.hint(whole.shape[dim]) == count &&
+         std::ranges::all_of(join.operands, [&](int operand) {
+           return extents.equal(extents.of(values.at(operand).shape[dim]), kOne);
+         });
+}
+
 }  // namespace
 
 int KernelSet::add(Kernel kernel) {
@@ -241,6 +267,10 @@ void add_kernel_launches(int id, StoredValues& values, KernelSet& kernels,
     case Prim::Concat: {
       Extent start = kZero;
       const int dim = instruction.attrs.as<DimAttrs>().dim;
+      if (interleaves(instruction, whole, values)) {
+        launches.push_back(builder.interleave(part_of(whole, dim, kZero, kOne, 1, extents)));
+        break;
+      }
       for (const int operand : instruction.operands) start = store_part(operand, start, {dim});
       break;
     }

@@ -46,6 +46,13 @@ class Fusion : public CpuTest {
   }
 };
 
+TEST_F(Fusion, PartsThatTakeTurnsInMemoryAreJoinedByOneKernel) {
+  const Value root = concat({matrix(600, 1) * 2, matrix(600, 1) + 1}, 1);
+  const Names names = pipelines_of(planned({root}).plan);
+  ASSERT_EQ(names.size(), 1);
+  EXPECT_EQ(names[0].size(), 1);
+}
+
 TEST_F(Fusion, ElementwiseWorkAndViewsAreOneVectorKernel) {
   const Value root = tanh(slice(matrix(600, 64), 0, 1, 512) * matrix(512, 64) + matrix(1, 64));
   const auto [plan, kernels] = planned({root});
