@@ -215,8 +215,15 @@ void run_blocks(ArrayRef<Launch> launches, int scratch_slots, Execution& executi
   Sweep(launches, execution, blocking, scratch_bytes).run();
 }
 
+// As before an update of a buffer that was donated.
+bool copies_onto_itself(const Launch& launch, const Execution& execution) {
+  return launch.is_copy &&
+         execution.data(launch.writes[0].buffer) == execution.data(launch.reads[0].buffer);
+}
+
 void run_alone(const Launch& launch, Execution& execution) {
   execution.allocate_for(launch, true);
+  if (copies_onto_itself(launch, execution)) return execution.release_after(launch);
   const int64_t rows = execution.size(launch.rows);
   const int wanted =
       launch.split == Split::Whole ? 1 : threads_for_cycles(cycles_of(launch, execution));
