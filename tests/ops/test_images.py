@@ -180,6 +180,16 @@ def test_grid_sampling(mode, padding, align_corners):
     check(sample, IMAGE, randn(2, 2, 3), gradient_room=CANCELLING_SUMS)
 
 
+def test_an_infinite_gradient_of_a_point_outside_reaches_no_pixel():
+    def image_gradient(image, grid, gradient):
+        arguments = gradient, image, grid, 0, 0, False, [True, False]
+        return torch.ops.aten.grid_sampler_2d_backward(*arguments)[0]
+
+    grid = torch.tensor([[[[-3.0, 0.0], [0.2, 0.3], [0.0, 5.0]]]])
+    gradient = torch.tensor([[[[torch.inf, 1.0, torch.nan]]]])
+    check(image_gradient, randn(1, 1, 4, 5), grid, gradient, gradients=False)
+
+
 def test_batch_that_is_a_count():
     def network(images, weight):
         pooled = F.max_pool2d(F.conv2d(images, weight, padding=1), 2)

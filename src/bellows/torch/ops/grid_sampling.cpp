@@ -118,7 +118,8 @@ struct Axis {
 
 /// One of the pixels that each point touches.
 struct Sample {
-  Places places;
+  /// Among the image's pixels, in row-major order.
+  Value position;
   Value is_inside;
   Value weight;
   /// The weight's derivative by each component of the grid.
@@ -131,13 +132,11 @@ struct Sample {
   }
 
   /// With one more axis, inside of those so far. The grid's components go from the inside out.
-  Sample joined(const Neighbour& neighbour) const {
-    Sample next{places,
+  Sample joined(const Neighbour& neighbour, const Size& length) const {
+    Sample next{position ? position * size_value(length) + neighbour.position : neighbour.position,
                 is_inside & neighbour.is_inside,
                 weight * neighbour.weight,
                 {weight * neighbour.slope}};
-    next.places.follows.push_back(-1);
-    next.places.indices.push_back(neighbour.position);
     for (const Value& slope : slopes) {
       next.slopes.push_back(slope * neighbour.weight);
     }
@@ -156,17 +155,14 @@ SmallVector<Sample> samples_of(const Operand& image, const Operand& grid, int sp
   require(interpolation >= kBilinear && interpolation <= (spatial_rank == 2 ? kBicubic : kNearest));
   require(padding >= kZeros && padding <= kReflection);
   require_equal(image.size(0), grid.size(0));
-  Shape shape = {image.size(0), image.size(1)};
-  shape.append(grid.shape().begin() + 1, grid.shape().end() - 1);
-  SmallVector<Sample> samples = {
-      {{shape, {0, 1}}, constant(1, DType::Bool), constant(1, image.dtype())}};
+  SmallVector<Sample> samples = {{Value(), constant(1, DType::Bool), constant(1, image.dtype())}};
   for (int dim = 2; dim <= last; ++dim) {
     const auto neighbours = Axis{image.size(dim), padding, align_corners, nan_goes}.neighbours(
         unsqueeze(take_at(grid.value(), last, last - dim), 1), interpolation);
     SmallVector<Sample> joined;
     for (const Sample& sample : samples) {
       for (const Neighbour& neighbour : neighbours) {
-        joined.push_back(sample.joined(neighbour));
+        joined.push_back(sample.joined(neighbour, image.size(dim)));
       }
     }
     samples = std::move(joined);
@@ -174,14 +170,29 @@ SmallVector<Sample> samples_of(const Operand& image, const Operand& grid, int sp
   return samples;
 }
 
+/// [batch, channels, pixels], so that one index finds a pixel.
+Value planes_of(const Operand& image) {
+  const Size pixels = product(ArrayRef<Size>(image.shape()).drop_front(2));
+  return reshape(image.value(), {image.size(0), image.size(1), pixels});
+}
+
+Places in_each_plane(const Value& planes, const Value& position) {
+  Shape shape = position.shape();
+  shape[0] = planes.size(0);
+  shape[1] = planes.size(1);
+  return {shape, {0, 1, -1}, {position}};
+}
+
 template <int SpatialRank>
 Value grid_sample(const Operand& image, const Operand& grid, int64_t interpolation, int64_t padding,
                   bool align_corners) {
+  const auto samples = samples_of(image, grid, SpatialRank, interpolation, padding, align_corners,
+                                  SpatialRank == 2 ? NanGoes::ToFirst : NanGoes::ToLast);
+  const Value planes = planes_of(image);
   Value sum;
-  for (const Sample& sample :
-       samples_of(image, grid, SpatialRank, interpolation, padding, align_corners,
-                  SpatialRank == 2 ? NanGoes::ToFirst : NanGoes::ToLast)) {
-    const Value term = sample.times(sample.places.read(image.value()), sample.weight);
+  for (const Sample& sample : samples) {
+    const Value term =
+        sample.times(in_each_plane(planes, sample.position).read(planes), sample.weight);
     sum = sum ? sum + term : term;
   }
   return sum;
@@ -196,13 +207,16 @@ Results grid_sample_backward(const Operand& gradient, const Operand& image, cons
   const auto samples = samples_of(image, grid, SpatialRank, interpolation, padding, align_corners,
                                   SpatialRank == 2 ? NanGoes::ToFirst : NanGoes::Nowhere);
   require(gradient.dtype() == image.dtype());
-  require_equal(gradient.shape(), samples[0].places.shape);
-  Value d_image = zeros(image.shape(), image.dtype());
-  SmallVector<Value, 3> d_grid(SpatialRank, like(0, d_image));
+  const Value planes = planes_of(image);
+  require_equal(gradient.shape(), in_each_plane(planes, samples[0].position).shape);
+  // What falls outside goes to a spare pixel, which saves a branch for each channel.
+  const Size& spare = planes.size(2);
+  Value d_planes = zeros(with_size(planes.shape(), 2, spare + 1), image.dtype());
+  SmallVector<Value, 3> d_grid(SpatialRank, like(0, planes));
   for (const Sample& sample : samples) {
-    const Value share = select(sample.is_inside, gradient.value() * sample.weight, 0);
-    d_image = sample.places.write(d_image, share, Combiner::Sum);
-    const Value pixels = sample.places.read(image.value());
+    d_planes = in_each_plane(planes, select(sample.is_inside, sample.position, size_value(spare)))
+                   .write(d_planes, gradient.value() * sample.weight, Combiner::Sum);
+    const Value pixels = in_each_plane(planes, sample.position).read(planes);
     for (int component = 0; component < SpatialRank; ++component) {
       d_grid[component] = d_grid[component] + sample.times(pixels, sample.slopes[component]);
     }
@@ -210,6 +224,7 @@ Results grid_sample_backward(const Operand& gradient, const Operand& image, cons
   for (Value& slope : d_grid) {
     slope = unsqueeze(reduce(slope * gradient.value(), Combiner::Sum, {1}), SpatialRank + 1);
   }
+  const Value d_image = reshape(slice(d_planes, 2, 0, spare), image.shape());
   return {wanted[0] ? d_image : Value(), interpolation == kNearest
                                              ? zeros(grid.shape(), grid.dtype())
                                              : concat(d_grid, SpatialRank + 1)};
