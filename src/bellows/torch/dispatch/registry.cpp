@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "bellows/torch/dispatch/direct_kernels.h"
 #include "bellows/torch/dispatch/operator_counts.h"
 #include "bellows/torch/host/fallback.h"
 #include "bellows/torch/host/placeholders.h"
@@ -254,7 +255,9 @@ void register_operator(const c10::OperatorHandle& op) {
                             op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
   auto kernel = c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<DeviceKernel>(
       lowered, view_rule, otherwise, is_composite, op.schema().name()));
-  register_kernel(op.operator_name(), DispatchKey::PrivateUse1, std::move(kernel));
+  register_kernel(
+      op.operator_name(), DispatchKey::PrivateUse1,
+      with_direct_calls(op, lowered && !is_composite ? &*lowered : nullptr, std::move(kernel)));
 }
 
 // Another library may define its operators at any time, so their lowerings are found at the call.

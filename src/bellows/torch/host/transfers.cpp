@@ -81,18 +81,7 @@ void to_copy(const c10::OperatorHandle& op, Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 }
 
-IValue item(ArrayRef<IValue> arguments) {
-  const at::Tensor& self = arguments[0].toTensor();
-  const auto dtype = to_dtype(self.scalar_type());
-  if (!dtype || self.dim() > 0 || self.is_neg()) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return at::_local_scalar_dense(read_on_host(self));
-  }
-  const Bits bits = read_element(self);
-  if (*dtype == DType::Bool) return bits != 0;
-  return is_float(*dtype) ? IValue(bits_to_double(bits, *dtype))
-                          : IValue(bits_to_integer(bits, *dtype));
-}
+IValue item(ArrayRef<IValue> arguments) { return read_scalar(arguments[0].toTensor()); }
 
 IValue equal(ArrayRef<IValue> arguments) {
   const at::Tensor& a = arguments[0].toTensor();
@@ -104,6 +93,18 @@ IValue equal(ArrayRef<IValue> arguments) {
 }
 
 }  // namespace
+
+c10::Scalar read_scalar(const at::Tensor& self) {
+  const auto dtype = to_dtype(self.scalar_type());
+  if (!dtype || self.dim() > 0 || self.is_neg()) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return at::_local_scalar_dense(read_on_host(self));
+  }
+  const Bits bits = read_element(self);
+  if (*dtype == DType::Bool) return bits != 0;
+  if (is_float(*dtype)) return bits_to_double(bits, *dtype);
+  return bits_to_integer(bits, *dtype);
+}
 
 BoxedFunction find_transfer(std::string_view name) {
   static const std::map<std::string_view, BoxedFunction> operators = {

@@ -10,4 +10,7 @@ namespace bellows {
 /// no lowering, or that declines. Null for all other operators.
 BoxedFunction find_transfer(std::string_view name);
 
+/// The first element, as `item` gives it.
+c10::Scalar read_scalar(const at::Tensor& self);
+
 }  // namespace bellows

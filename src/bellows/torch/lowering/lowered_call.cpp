@@ -7,6 +7,7 @@
 #include "bellows/runtime/execution/failures.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/torch/lowering/complex_lowering.h"
+#include "bellows/torch/lowering/record_call.h"
 #include "bellows/torch/lowering/rules.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/complex.h"
@@ -215,10 +216,9 @@ LoweredOperator::LoweredOperator(Lowering lowering, const c10::FunctionSchema& s
   }
 }
 
-bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack, Declined& why) {
-  const c10::IValue* arguments = stack.data() + stack.size() - op.arguments;
-  SmallVector<at::TensorBase, 3> tensors;
-  const bool is_lowered = with_graph([&] {
+bool record_call(const LoweredOperator& op, const c10::IValue* arguments,
+                 SmallVector<at::TensorBase, 3>& tensors, Declined& why) {
+  return with_graph([&] {
     const uint64_t start = recorded_node_count();
     try {
       tensors = record(op, arguments);
@@ -235,7 +235,12 @@ bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack, De
     note_operator(op.name_hash, static_cast<int64_t>(recorded_node_count() - start));
     return true;
   });
-  if (!is_lowered) return false;
+}
+
+bool try_lowering(const LoweredOperator& op, std::vector<c10::IValue>& stack, Declined& why) {
+  const c10::IValue* arguments = stack.data() + stack.size() - op.arguments;
+  SmallVector<at::TensorBase, 3> tensors;
+  if (!record_call(op, arguments, tensors, why)) return false;
 
   for (size_t i = 0; i < tensors.size() && !op.returns_list; ++i) {
     if (op.destinations[i] >= 0) tensors[i] = arguments[op.destinations[i]].toTensor();
