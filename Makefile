@@ -3,7 +3,7 @@
 # make test         runs the core's tests, then those in Python
 # make sanitize     runs the core's tests under the address and undefined-behaviour sanitizers
 # make conformance  compares the operators with eager PyTorch
-# make bench        races eager PyTorch and torch.compile
+# make bench        races eager PyTorch, torch.compile and ONNX Runtime
 # make lint         checks the style, the layers and the types; `make format` mends what it can
 # make wheel        builds a wheel into dist/
 # make torch-2.11   builds and tests against that version of PyTorch, in build/torch-2.11
@@ -70,9 +70,12 @@ sanitize: $(stamps)/dev
 conformance: $(stamps)/dev all
 	"$(python)" -m tests.conformance $(ARGS)
 
-bench: $(stamps)/dev all
+bench: $(stamps)/bench all
 	"$(python)" bench/race.py $(ARGS)
 	$(if $(ARGS),,"$(python)" bench/jagged.py)
+	$(if $(ARGS),,"$(python)" bench/race.py --workloads bench/full_size.py --engines bellows --steps 8)
+	$(if $(ARGS),,"$(python)" bench/serve.py)
+	$(if $(ARGS),,"$(python)" bench/idioms.py)
 
 lint: $(stamps)/dev configured
 	@$(configure) -B build/dev -DBELLOWS_TESTS=ON >/dev/null
@@ -131,5 +134,10 @@ $(stamps)/build: requirements/build.txt $(environment)
 $(stamps)/dev: requirements/dev.txt $(stamps)/build
 	@scripts/system_packages.sh "$(python)" test
 	@echo "Installing the test and lint tools where they are missing"
+	@$(install)
+	@touch $@
+
+$(stamps)/bench: requirements/bench.txt $(stamps)/dev
+	@echo "Installing the benchmarks' peers where they are missing"
 	@$(install)
 	@touch $@

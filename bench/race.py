@@ -130,6 +130,13 @@ def geometric_mean(results, engine):
     return f"{statistics.geometric_mean(rows[engine]['vs_eager'] for rows in results.values()):.3g}"
 
 
+def describe(row: dict[str, object]) -> str:
+    return "  ".join(
+        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in row.items()
+    )
+
+
 def print_means(results, engines):
     others = {name: rows for name, rows in results.items() if name != OUTLIER}
     for engine in engines:
@@ -170,11 +177,7 @@ def main():
         for name in args.names or workloads:
             results[name] = race(workloads[name], engines, args.steps)
             for engine, row in results[name].items():
-                cells = (
-                    f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
-                    for key, value in row.items()
-                )
-                print(f"{name:20}{engine:10}", "  ".join(cells), flush=True)
+                print(f"{name:20}{engine:10}", describe(row), flush=True)
     if len(results) > 1:
         print_means(results, [engine for engine in engines if engine != "eager"])
     if args.json:

@@ -37,3 +37,8 @@ def test_the_padded_model_has_the_jagged_models_loss(monkeypatch):
     padded = bench.padded_loss(model, *bench.padded_batch(*batch))
     jagged = model.to("bellows")(*(tensor.to("bellows") for tensor in batch))
     torch.testing.assert_close(jagged.cpu(), padded)
+
+
+def test_an_idiom_is_timed_on_both_engines(tmp_path):
+    run_python("bench/idioms.py", "-k", "read_each", "--json", tmp_path / "results.json")
+    assert json.loads((tmp_path / "results.json").read_text())["read_each"]["vs_eager"] > 0
