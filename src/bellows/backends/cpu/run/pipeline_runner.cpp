@@ -156,8 +156,15 @@ void run_blocks(ArrayRef<Launch> launches, int scratch_slots, Execution& executi
   Sweep(launches, execution, blocking).run();
 }
 
+// As before an update of a buffer that was donated.
+bool copies_onto_itself(const Launch& launch, const Execution& execution) {
+  return launch.is_copy &&
+         execution.data(launch.writes[0].buffer) == execution.data(launch.reads[0].buffer);
+}
+
 void run_alone(const Launch& launch, Execution& execution) {
   execution.allocate_for(launch);
+  if (copies_onto_itself(launch, execution)) return execution.release_after(launch);
   const bool has_batch_for_all =
       launch.kind == LaunchKind::MatMul && !is_plain_product(launch) &&
       execution.size(launch.rows) >= threads_wanted_by(launch, execution);
