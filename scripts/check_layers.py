@@ -17,6 +17,7 @@ LAYERS = """
     loops
     runtime/reports runtime runtime/execution runtime/recording
     backends/cpu/target backends/cpu/native backends/cpu/native/simd backends/cpu/native/portable
+    backends/cpu/native/convolution
     backends/cpu/plan backends/cpu/codegen backends/cpu/jit backends/cpu/run backends/cpu
     backends/pjrt/padding backends/pjrt/emit backends/pjrt/device backends/pjrt
     torch/tensor torch/device torch/host torch/lowering torch/ops torch/composites

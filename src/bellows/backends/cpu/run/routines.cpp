@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "bellows/backends/cpu/native/attention.h"
-#include "bellows/backends/cpu/native/convolution.h"
+#include "bellows/backends/cpu/native/convolution/convolution.h"
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/nonzero.h"
 #include "bellows/backends/cpu/native/recurrence.h"

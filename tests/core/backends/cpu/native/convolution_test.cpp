@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/convolution.h"
+#include "bellows/backends/cpu/native/convolution/convolution.h"
 
 #include "support.h"
 

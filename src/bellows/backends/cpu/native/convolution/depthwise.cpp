@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bellows/backends/cpu/native/convolution.h"
+#include "bellows/backends/cpu/native/convolution/convolution.h"
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"

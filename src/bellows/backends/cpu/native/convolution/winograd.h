@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bellows/backends/cpu/native/tap_matrices.h"
+#include "bellows/backends/cpu/native/convolution/tap_matrices.h"
 
 // Winograd's F(2 x 2, 3 x 3), which computes a tile of four positions with 16 multiplications in
 // place of 36. Larger tiles would save more, but round worse than the direct method does.

@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/tap_matrices.h"
+#include "bellows/backends/cpu/native/convolution/tap_matrices.h"
 
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/scratch.h"

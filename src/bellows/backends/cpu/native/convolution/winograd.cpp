@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/winograd.h"
+#include "bellows/backends/cpu/native/convolution/winograd.h"
 
 #include <atomic>
 #include <vector>

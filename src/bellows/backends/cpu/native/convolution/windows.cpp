@@ -1,4 +1,4 @@
-#include "bellows/backends/cpu/native/windows.h"
+#include "bellows/backends/cpu/native/convolution/windows.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bellows/backends/cpu/native/convolution.h"
+#include "bellows/backends/cpu/native/convolution/convolution.h"
 #include "bellows/backends/cpu/native/gemm.h"
 
 namespace bellows::cpu {
