@@ -64,16 +64,17 @@ void check(const Convolution& problem, bool is_dense, std::mt19937& random) {
       }
     }
   }
-  const auto matches = [&](auto function, const Integers& a, const Integers& b, int which) {
+  const ConvolutionWeight stored{weight.data(), DType::F32, windows.taps() * depth, depth, 1};
+  const auto matches = [&](auto function, const Integers& a, const auto& b, int which) {
     const Fenced<float> actual(std::ssize(expected[which]), NAN);
-    function(problem, a.data(), b.data(), actual.data());
+    function(problem, a.data(), b, actual.data());
     return std::ranges::equal(actual, expected[which]);
   };
-  EXPECT_TRUE(matches(is_dense ? dense::convolve : depthwise::convolve, input, weight, 0));
+  EXPECT_TRUE(matches(is_dense ? dense::convolve : depthwise::convolve, input, stored, 0));
   EXPECT_TRUE(
-      matches(is_dense ? dense::input_gradient : depthwise::input_gradient, gradient, weight, 1));
+      matches(is_dense ? dense::input_gradient : depthwise::input_gradient, gradient, stored, 1));
   EXPECT_TRUE(
-      matches(is_dense ? dense::weight_gradient : depthwise::weight_gradient, gradient, input, 2));
+      matches(is_dense ? dense::weight_gradient : depthwise::weight_gradient, gradient, input.data(), 2));
 }
 
 class Convolutions : public KernelTest {};

@@ -58,7 +58,8 @@ void check_every_entry_point(const Operand& left, const Operand& right) {
   multiply(left.matrix, right.matrix, added_to_zero.data(), true);
   multiply_in_parallel(left.matrix, right.matrix, parallel.data());
   pack_right(right.matrix, packed.data());
-  multiply_packed(left.matrix, packed.data(), columns, prepacked.data());
+  multiply_packed(left.matrix, packed_matrix(packed.data(), depth, columns),
+                  {prepacked.data(), columns, false});
 
   for (int64_t place = 0; place < rows * columns; ++place) {
     ASSERT_PRED3(is_close, added[place], 1 + added_to_zero[place], 0) << "added in parts";
