@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from tests.against_eager import cases, check, check_error, check_over_counts, randint, randn
 from tests.compare import assert_same
+from tests.memory.peaks import PeakMemory
 
 A, B = randn(5, 4), randn(4, 3)
 BATCH_A, BATCH_B = randn(2, 5, 4), randn(2, 4, 3)
@@ -89,6 +90,40 @@ def test_errors(case):
 def test_attention(options):
     operands = randn(2, 3, 5, 8), randn(2, 3, 7, 8), randn(2, 3, 7, 4)
     check(lambda *qkv: F.scaled_dot_product_attention(*qkv, **options), *operands)
+
+
+def _repeat_by_expanding(x):
+    batch, heads, tokens, depth = x.shape
+    return x[:, :, None].expand(batch, heads, 6 // heads, tokens, depth).flatten(1, 2)
+
+
+def _with_repeats(repeat):
+    return lambda q, k, v: F.scaled_dot_product_attention(q, repeat(k), repeat(v))
+
+
+GROUPED_ATTENTION = {
+    "enable_gqa": lambda *qkv: F.scaled_dot_product_attention(*qkv, enable_gqa=True),
+    "expand": _with_repeats(_repeat_by_expanding),
+    "repeat_interleave": _with_repeats(lambda x: x.repeat_interleave(6 // x.shape[1], 1)),
+}
+
+
+@cases({**GROUPED_ATTENTION, "in turn": _with_repeats(lambda x: x.repeat(1, 6 // x.shape[1], 1, 1))})
+@pytest.mark.parametrize(("batch", "queries", "heads"), [(1, 1, 2), (2, 5, 3), (2, 20, 1)])
+def test_attention_with_grouped_heads(case, batch, queries, heads):
+    shared = randn(batch, heads, 7, 8), randn(batch, heads, 7, 8, seed=1)
+    check(case, randn(batch, 6, queries, 8), *shared)
+    check(case, randn(batch, 6, queries, 8), *shared, gradients=False)
+
+
+@cases(GROUPED_ATTENTION)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_grouped_heads_are_not_copied(case, dtype):
+    query, cache = randn(1, 6, 1, 64, dtype=dtype), randn(1, 2, 4096, 64, dtype=dtype)
+    query, cache = query.to("bellows"), cache.to("bellows")
+    with PeakMemory() as peak:
+        case(query, cache, cache).cpu()
+    assert peak.bytes < cache.nbytes
 
 
 def test_attention_with_a_mask():

@@ -19,6 +19,11 @@ namespace bellows {
 [[nodiscard]] Program multiply_pointwise_convolutions(const Program& program,
                                                       Assumptions& assumptions);
 
+/// Gives attention its keys and values from before each head was repeated for a group of queries.
+/// They then have fewer heads than the queries. The gradient keeps the copies, as it gives a result
+/// for each.
+[[nodiscard]] Program share_grouped_heads(const Program& program, Assumptions& assumptions);
+
 /// Gives a float32 product or convolution its weight, and attention its keys and values, in the
 /// BF16, F16 or I8 that they are stored in. The routine widens them as it reads.
 [[nodiscard]] Program read_narrow_operands(const Program& program, Assumptions& assumptions);

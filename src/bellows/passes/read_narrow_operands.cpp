@@ -7,7 +7,7 @@ namespace bellows {
 namespace {
 
 bool is_exact_widening(DType from, DType to) {
-  if (from == DType::I8) return is_narrow_float(to) || to == DType::F32;
+  if (from == DType::I8) return is_signed(to);
   return is_narrow_float(from) && to == DType::F32;
 }
 
@@ -32,10 +32,14 @@ std::optional<int> narrow_form(Rewriter& rewriter, int id) {
   if (value.prim != Prim::Cast && !is_view(value.prim)) return std::nullopt;
   const int operand = value.operands[0];
   if (value.prim == Prim::Cast) {
-    if (!is_exact_widening(rewriter.at(operand).dtype, value.dtype) || !value.after.empty())
-      return std::nullopt;
-    if (const auto narrower = narrow_form(rewriter, operand)) return narrower;
-    return is_in_memory(rewriter, operand) ? std::optional(operand) : std::nullopt;
+    if (!value.after.empty()) return std::nullopt;
+    const auto is_kept_exactly = [&](int source) {
+      return is_exact_widening(rewriter.at(source).dtype, value.dtype);
+    };
+    const auto narrower = narrow_form(rewriter, operand);
+    if (narrower && is_kept_exactly(*narrower)) return narrower;
+    if (is_kept_exactly(operand) && is_in_memory(rewriter, operand)) return operand;
+    return std::nullopt;
   }
   const auto narrow = narrow_form(rewriter, operand);
   if (!narrow) return std::nullopt;

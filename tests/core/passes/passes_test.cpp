@@ -20,8 +20,21 @@ class Passes : public CpuTest {
     return std::ranges::count(result.program.instructions, prim, &Instruction::prim);
   }
 
-  Value random(ArrayRef<Size> shape) {
-    return holding(DType::F32, shape, numbers(product(shape).constant()));
+  static constexpr PassTarget kAsStored{.reads_operands_as_stored = true};
+
+  /// An operand of the routine that gives `root`, once the passes have run.
+  static Instruction operand_of(const Value& root, int position, PassTarget target = kAsStored) {
+    const Program program = optimized({root}, target).program;
+    return program.instructions[program.instructions[program.outputs[0]].operands[position]];
+  }
+
+  static Value attention(const Value& query, const Value& key, const Value& value) {
+    return make_node(Prim::Attention, DType::F32, query.shape(),
+                     {query, key, value, constant(0.125, DType::F32)}, AttentionAttrs{});
+  }
+
+  Value random(ArrayRef<Size> shape, DType dtype = DType::F32) {
+    return holding(dtype, shape, numbers(product(shape).constant()));
   }
 
   static SmallVector<Value> convolution_and_gradients(const Value& x, const Value& weight,
@@ -110,6 +123,76 @@ TEST_F(Passes, APointwiseConvolutionIsAProductWhereReshapesAreFree) {
   EXPECT_EQ(elements_of(results[0]), elements_of(matmul(pixels, transpose(filters, 0, 1))));
   EXPECT_EQ(elements_of(results[1]), elements_of(matmul(of_pixels, filters)));
   EXPECT_EQ(elements_of(results[2]), elements_of(matmul(transpose(of_pixels, 0, 1), pixels)));
+}
+
+TEST_F(Passes, RoutinesReadNarrowOperandsAsTheyAreStored) {
+  const Value x = random({3, 5});
+  const Value images = random({1, 4, 4, 3});
+  const Value query = random({1, 3, 2, 4});
+  const auto results_for = [&](const Value& stored) {
+    const Value wide = cast(stored, DType::F32);
+    const Value keys = reshape(wide, {1, 15, 2, 4});
+    return SmallVector<Value>{
+        matmul(x, transpose(slice(wide, 0, 2, 20), 0, 1)),
+        make_node(Prim::Convolution, DType::F32, {1, 3, 3, 10},
+                  {images, reshape(wide, {10, 2, 2, 3})}, ConvolutionAttrs{1, {1, 1}, {0, 0}, {1, 1}}),
+        attention(query, keys, keys)};
+  };
+  const std::vector<double> elements = numbers(120);
+  const auto expected = results_for(holding(DType::F32, {24, 5}, elements));
+  for (const DType dtype : {DType::BF16, DType::F16, DType::I8}) {
+    const auto results = results_for(holding(dtype, {24, 5}, elements));
+    for (const Value& result : results) {
+      EXPECT_EQ(operand_of(result, 1).dtype, dtype);
+      EXPECT_EQ(operand_of(result, 1, {}).dtype, DType::F32);
+    }
+    for (const auto& [result, wanted] : llvm::zip(results, expected)) {
+      for (const auto& [a, b] : llvm::zip(elements_of(result), elements_of(wanted)))
+        EXPECT_NEAR(a, b, 1e-5);
+    }
+  }
+}
+
+TEST_F(Passes, OnlyCastsThatLoseNothingAreLeftToTheRoutine) {
+  const auto dtype_read = [&](DType stored, DType between) {
+    const Value weight = cast(cast(random({5, 4}, stored), between), DType::F32);
+    return operand_of(matmul(random({3, 5}), weight), 1).dtype;
+  };
+  EXPECT_EQ(dtype_read(DType::I8, DType::BF16), DType::I8);
+  EXPECT_EQ(dtype_read(DType::I8, DType::I32), DType::I8);
+  EXPECT_EQ(dtype_read(DType::F32, DType::BF16), DType::BF16);
+  EXPECT_EQ(dtype_read(DType::F16, DType::BF16), DType::BF16);
+  EXPECT_EQ(dtype_read(DType::I8, DType::U8), DType::F32);
+  EXPECT_EQ(dtype_read(DType::I16, DType::I32), DType::F32);
+  EXPECT_EQ(dtype_read(DType::BF16, DType::I32), DType::F32);
+}
+
+TEST_F(Passes, AttentionReadsEachHeadOfAGroupOnce) {
+  // From [batch, heads, tokens, depth], with the copies at dimension `at`.
+  const auto repeated = [](const Value& x, int at) {
+    Shape shape = x.shape();
+    shape.insert(shape.begin() + at, 3);
+    const Value copies = broadcast_to(unsqueeze(x, at), shape);
+    return cast(transpose(reshape(copies, {x.size(0), 6, 5, 4}), 1, 2), DType::F32);
+  };
+  for (const int batch : {1, 2}) {
+    for (const DType dtype : {DType::F32, DType::BF16}) {
+      // Copies of all heads in turn are no groups of neighbours.
+      for (const int at : {1, 2}) {
+        const Value query = random({batch, 3, 6, 4});
+        const Value key = repeated(random({batch, 2, 5, 4}, dtype), at);
+        const Value value = repeated(random({batch, 2, 5, 4}, dtype), at);
+        const Value root = attention(query, key, value);
+        EXPECT_EQ(occurrences(optimized({root}, kAsStored), Prim::Broadcast), at == 2 ? 0 : 2);
+        EXPECT_EQ(occurrences(optimized({root}, {}), Prim::Broadcast), 2);
+        EXPECT_EQ(operand_of(root, kKey).dtype, dtype);
+        const std::vector<double> actual = elements_of(root);
+        const auto copy = [](const Value& x) { return holding(DType::F32, x.shape(), elements_of(x)); };
+        const std::vector<double> expected = elements_of(attention(query, copy(key), copy(value)));
+        for (const auto& [a, b] : llvm::zip(actual, expected)) EXPECT_NEAR(a, b, 1e-5);
+      }
+    }
+  }
 }
 
 TEST_F(Passes, AWiderWindowFailsTheGuardOnce) {

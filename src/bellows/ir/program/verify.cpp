@@ -161,6 +161,16 @@ class Verifier {
     expect(table.dtype == picked.dtype, "mixes dtypes");
   }
 
+  // See `share_grouped_heads`.
+  void check_keys_or_values(const Instruction& shared) const {
+    expect(can_be_read_as(shared.dtype, current().dtype), "has a wrong dtype");
+    const Known heads = size(operand(kQuery), 2);
+    const Known own = size(shared, 2);
+    const bool is_grouped =
+        current().prim == Prim::Attention && heads && own && *own > 0 && *heads % *own == 0;
+    if (!is_grouped) expect_sizes(heads, own);
+  }
+
   void check_other() {
     const Instruction& self = current();
     switch (self.prim) {
@@ -198,6 +208,11 @@ class Verifier {
                    can_be_read_as(operand(1).dtype, self.dtype),
                "has a wrong dtype");
         expect_sizes(size(operand(0), self.rank() - 1), size(operand(1), self.rank() - 2));
+        break;
+      case Prim::Attention:
+      case Prim::AttentionGradient:
+        check_keys_or_values(operand(kKey));
+        check_keys_or_values(operand(kValue));
         break;
       case Prim::Result: {
         const int index = self.attrs.as<ResultAttrs>().index;

@@ -84,17 +84,14 @@ class FreeLists {
 /// Keeps the accounts, and decides how many idle pages are worth keeping.
 class Heap {
  public:
+  /// Null if the system refuses.
   Arena::Block* take(int64_t bytes) {
     check(bytes);
     Arena& arena = arena_for(bytes);
     const int64_t size = padded(bytes);
     Arena::Block* block = free_lists_.take(size);
     if (!block) block = arena.take(size);
-    if (!block) {
-      release_all();
-      block = arena.take(size);
-    }
-    if (!block) refuse(bytes);
+    if (!block) return nullptr;
     count(bytes);
     // The new block's pages are still untouched, so the peak never includes what goes here.
     release(resident() - (highest_ + highest_ / 2 + 64 * kMiB));
@@ -232,6 +229,11 @@ Memory allocate_sanitized(int64_t bytes) {
 Memory allocate(int64_t bytes) {
   if (kSanitized) return allocate_sanitized(bytes);
   Arena::Block* block = LockedHeap()->take(bytes);
+  if (!block) {
+    release_unused_memory();
+    block = LockedHeap()->take(bytes);
+  }
+  if (!block) LockedHeap()->refuse(bytes);
   return {block->address, [block, bytes](void*) { LockedHeap()->give_back(block, bytes); }};
 }
 

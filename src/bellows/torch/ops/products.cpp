@@ -1,5 +1,7 @@
 // Matrix products.
 
+#include <bit>
+
 #include "bellows/torch/ops/places.h"
 
 namespace bellows {
@@ -7,6 +9,41 @@ namespace {
 
 void require_same_numbers(const Operand& a, const Operand& b) {
   require(a.dtype() == b.dtype() && a.dtype() != DType::Bool);
+}
+
+// The greatest magnitude of integers that are bytes, or were until a cast. Otherwise nothing.
+std::optional<int64_t> byte_magnitude(const Value& x) {
+  if (x.dtype() == DType::I8) return 128;
+  if (x.dtype() == DType::U8) return 255;
+  if (x->is_computed() || !is_integer(x.dtype()) || (x->prim != Prim::Cast && !is_view(x->prim)))
+    return std::nullopt;
+  return byte_magnitude(x->operands[0]);
+}
+
+// Bytes go to the float32 routine, in runs so short that each partial sum is exact.
+Value integer_product(const Value& a, const Value& b) {
+  constexpr int64_t kExactInFloat = 1 << 24;
+  constexpr int64_t kMostRuns = 64;
+  const int rank = a.rank();
+  const Size depth = a.size(rank - 1);
+  const auto left = byte_magnitude(a);
+  const auto right = byte_magnitude(b);
+  const int64_t run = left && right ? static_cast<int64_t>(std::bit_floor<uint64_t>(kExactInFloat / (*left * *right))) : 0;
+  if (a.dtype() != DType::I32 || !depth.is_static() || depth == 0 ||
+      depth.constant() > kMostRuns * run) {
+    return reduce(unsqueeze(a, rank) * unsqueeze(b, rank - 2), Combiner::Sum, {rank - 1});
+  }
+  const Value first = cast(a, DType::F32);
+  const Value second = cast(b, DType::F32);
+  Value total;
+  for (int64_t start = 0; start < depth.constant(); start += run) {
+    const int64_t length = std::min(run, depth.constant() - start);
+    const Value part = cast(
+        matmul(slice(first, rank - 1, start, length), slice(second, rank - 2, start, length)),
+        DType::I32);
+    total = total ? total + part : part;
+  }
+  return total;
 }
 
 // In the arithmetic type, so that a bias is added before narrow floats round.
@@ -22,8 +59,7 @@ Value product_of(const Operand& a, const Operand& b, int rank) {
   if (is_float(a.dtype())) {
     return matmul(widened(a.value()), widened(b.value()));
   }
-  return reduce(unsqueeze(a.value(), rank) * unsqueeze(b.value(), rank - 2), Combiner::Sum,
-                {rank - 1});
+  return integer_product(a.value(), b.value());
 }
 
 Value product_with_vector(const Operand& a, const Operand& vector, int rank) {
@@ -48,6 +84,14 @@ Value added_to(const Operand& self, const Value& product, DType dtype, const Ope
 
 Value mm(const Operand& a, const Operand& b) { return cast(product_of(a, b, 2), a.dtype()); }
 LOWER(mm, "mm");
+
+Value int_mm(const Operand& a, const Operand& b) {
+  // Older versions of PyTorch refuse an unsigned operand.
+  require(a.dtype() == DType::I8, "Bellows compiles it only for int8");
+  require(b.dtype() == DType::I8);
+  return mm(a.as(DType::I32), b.as(DType::I32));
+}
+LOWER(int_mm, "_int_mm");
 
 Value bmm(const Operand& a, const Operand& b) { return cast(product_of(a, b, 3), a.dtype()); }
 LOWER(bmm, "bmm");

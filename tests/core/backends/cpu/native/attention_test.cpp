@@ -25,7 +25,7 @@ struct Operand {
   }
   float& at(int64_t a, int64_t b, int64_t c, int64_t d) const {
     const Extents& strides = view.strides;
-    return values[a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3]];
+    return values[a * strides[0] + b * strides[1] + c / view.group * strides[2] + d * strides[3]];
   }
 
   Strided4 view;
@@ -141,21 +141,23 @@ struct Instance : Case {
   Operand bias{{batch, heads, queries, keys}, bias_order, random};
 };
 
+void check_instance(const Instance& instance) {
+  const Outputs<float> actual = instance.actual();
+  const Outputs<double> expected = instance.expected();
+  for (int o = 0; o < 4; ++o) {
+    for (size_t i = 0; i < actual[o].size(); ++i) {
+      ASSERT_PRED3(is_close, actual[o][i], expected[o][i], 1e-5 + 1.3e-6 * std::abs(expected[o][i]))
+          << instance.queries << " queries, " << instance.keys << " keys, causal "
+          << instance.causal << ", output " << o << ", element " << i;
+    }
+  }
+}
+
 /// Checks the case with and without causality.
 void check(Case shape) {
   for (const bool causal : {false, true}) {
     shape.causal = causal;
-    const Instance instance(shape);
-    const Outputs<float> actual = instance.actual();
-    const Outputs<double> expected = instance.expected();
-    for (int o = 0; o < 4; ++o) {
-      for (size_t i = 0; i < actual[o].size(); ++i) {
-        ASSERT_PRED3(is_close, actual[o][i], expected[o][i],
-                     1e-5 + 1.3e-6 * std::abs(expected[o][i]))
-            << shape.queries << " queries, " << shape.keys << " keys, causal " << causal
-            << ", output " << o << ", element " << i;
-      }
-    }
+    check_instance(Instance(shape));
   }
 }
 
@@ -243,6 +245,32 @@ TEST_P(Attention, SurvivesHugeScoresAndKeepsNanToItsQuery) {
     for (int64_t i = 0; i < queries; ++i) {
       EXPECT_PRED3(is_close, result[i], i == 1 ? NAN : expected[0][i], 1e-6) << i;
     }
+  }
+}
+
+TEST_P(Attention, ReadsNarrowKeysAndValues) {
+  for (const int64_t queries : {1, 3, 70}) {
+    for (const DType dtype : kNarrowDTypes) {
+      SCOPED_TRACE(testing::Message() << queries << " queries, " << name_of(dtype));
+      Instance instance({.queries = queries, .keys = 37, .depth = 19, .value_depth = 21});
+      fill_with_integers(instance.key.values, instance.random);
+      fill_with_integers(instance.value.values, instance.random);
+      const Narrowed key(instance.key.values, dtype);
+      const Narrowed value(instance.value.values, dtype);
+      instance.key.view.data = key.data();
+      instance.value.view.data = value.data();
+      instance.key.view.dtype = instance.value.view.dtype = dtype;
+      check_instance(instance);
+    }
+  }
+}
+
+TEST_P(Attention, LetsNeighbouringHeadsShareKeysAndValues) {
+  for (const int64_t queries : {1, 70}) {
+    Instance instance({.queries = queries, .keys = 37, .heads = 6});
+    instance.key.view.group = 3;
+    instance.value.view.group = 2;
+    check_instance(instance);
   }
 }
 

@@ -1,14 +1,14 @@
 #include "bellows/backends/cpu/native/convolution/convolution.h"
 
+#include "bellows/backends/cpu/native/convolution/winograd.h"
 #include "support.h"
 
 namespace bellows::cpu::native_test {
 namespace {
 
-/// Small integers, whose sums are exact in any order.
 struct Integers : Fenced<float> {
   Integers(int64_t count, std::mt19937& random) : Fenced(count, 0) {
-    for (float& value : *this) value = static_cast<float>(random() % 5) - 2;
+    fill_with_integers(*this, random);
   }
 };
 
@@ -39,7 +39,13 @@ int64_t pixel_at(const Windows& windows, int64_t position, int64_t tap) {
   return pixel + position * step;
 }
 
-void check(const Convolution& problem, bool is_dense, std::mt19937& random) {
+struct Variant {
+  DType weight_dtype = DType::F32;
+  /// Takes the place of one element of the input, and of one of the result's gradient.
+  float special = 0;
+};
+
+void check(const Convolution& problem, bool is_dense, std::mt19937& random, Variant variant = {}) {
   const auto& [windows, channels, filters] = problem;
   const int64_t depth = is_dense ? channels : 1;
   int64_t input_size = windows.batch * channels;
@@ -49,6 +55,14 @@ void check(const Convolution& problem, bool is_dense, std::mt19937& random) {
   const Integers input(input_size, random);
   const Integers weight(weight_size, random);
   const Integers gradient(result_size, random);
+  if (variant.special != 0) {
+    // Far from the padding, whose product with an infinity is left open.
+    const auto middle = [&](int64_t Axis::* extent) {
+      return windows.axes[1].*extent / 2 * windows.axes[2].*extent + windows.axes[2].*extent / 2;
+    };
+    input[middle(&Axis::pixels) * channels + 1] = variant.special;
+    gradient[middle(&Axis::positions) * filters + 2] = variant.special;
+  }
 
   std::vector<float> expected[] = {std::vector<float>(result_size), std::vector<float>(input_size),
                                    std::vector<float>(weight_size)};
@@ -64,17 +78,25 @@ void check(const Convolution& problem, bool is_dense, std::mt19937& random) {
       }
     }
   }
-  const ConvolutionWeight stored{weight.data(), DType::F32, windows.taps() * depth, depth, 1};
+  const Narrowed narrowed(weight, variant.weight_dtype);
+  const ConvolutionWeight stored{narrowed.data(), variant.weight_dtype, windows.taps() * depth, depth, 1};
   const auto matches = [&](auto function, const Integers& a, const auto& b, int which) {
     const Fenced<float> actual(std::ssize(expected[which]), NAN);
     function(problem, a.data(), b, actual.data());
-    return std::ranges::equal(actual, expected[which]);
+    return std::ranges::equal(actual, expected[which], [](float x, float y) { return is_close(x, y, 0); });
   };
   EXPECT_TRUE(matches(is_dense ? dense::convolve : depthwise::convolve, input, stored, 0));
   EXPECT_TRUE(
       matches(is_dense ? dense::input_gradient : depthwise::input_gradient, gradient, stored, 1));
   EXPECT_TRUE(
       matches(is_dense ? dense::weight_gradient : depthwise::weight_gradient, gradient, input.data(), 2));
+}
+
+Windows three_by_three(int64_t batch, int64_t height, int64_t width, int64_t padding) {
+  const auto axis = [&](int64_t pixels) {
+    return Axis{pixels, pixels + 2 * padding - 2, 3, 1, 1, -padding};
+  };
+  return {batch, {Axis{}, axis(height), axis(width)}};
 }
 
 class Convolutions : public KernelTest {};
@@ -102,6 +124,42 @@ TEST_P(Convolutions, SharesOutLongSignalsAndWideWeights) {
   check({signal(1500), 5, 17}, true, random);
   check({signal(7), 150, 150}, true, random);
   check({signal(3000), 19, 19}, false, random);
+}
+
+TEST_P(Convolutions, ReadsNarrowWeights) {
+  std::mt19937 random(1);
+  for (const DType dtype : kNarrowDTypes) {
+    SCOPED_TRACE(name_of(dtype));
+    for (const int64_t width : {1, 19}) {
+      const Windows windows{2, {Axis{}, random_axis(random, 5), random_axis(random, 9)}};
+      check({windows, width, 21}, true, random, {dtype});
+    }
+    check({three_by_three(1, 6, 6, 1), 32, 33}, true, random, {dtype});
+  }
+}
+
+TEST_P(Convolutions, WinogradTakesOddSizesAndAnyPadding) {
+  std::mt19937 random(1);
+  const Threads threads(3);
+  for (const Convolution& problem : {Convolution{three_by_three(1, 7, 9, 1), 32, 32},
+                                     {three_by_three(2, 9, 8, 0), 33, 47},
+                                     {three_by_three(1, 5, 4, 2), 50, 35},
+                                     {three_by_three(1, 4, 5, 3), 32, 32},
+                                     {three_by_three(9, 2, 3, 1), 32, 32},
+                                     {three_by_three(1, 33, 31, 1), 32, 32},
+                                     {three_by_three(1, 5, 6, 1), 137, 150}}) {
+    SCOPED_TRACE(testing::Message() << problem.windows.positions() << " positions");
+    ASSERT_TRUE(winograd::suits(problem.windows, problem.channels, problem.filters));
+    check(problem, true, random);
+  }
+}
+
+TEST_P(Convolutions, WinogradKeepsNanAndInfinityToTheirWindows) {
+  std::mt19937 random(1);
+  const Convolution problem{three_by_three(1, 7, 9, 1), 33, 35};
+  ASSERT_TRUE(winograd::suits(problem.windows, problem.channels, problem.filters));
+  for (const float special : {INFINITY, -INFINITY, NAN})
+    check(problem, true, random, {.special = special});
 }
 
 INSTANTIATE_TEST_SUITE_P(Native, Convolutions, testing::ValuesIn(usable_instruction_sets()));

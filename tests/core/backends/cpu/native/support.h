@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <random>
 #include <thread>
 #include <vector>
@@ -35,6 +36,7 @@ class Fenced {
   Fenced(const Fenced&) = delete;
   Fenced& operator=(const Fenced&) = delete;
 
+  int64_t size() const { return count_; }
   T* data() const { return data_; }
   T* begin() const { return data_; }
   T* end() const { return data_ + count_; }
@@ -51,6 +53,24 @@ inline void randomize(const Fenced<float>& values, std::mt19937& random) {
   std::uniform_real_distribution<float> distribution(-1, 1);
   for (float& value : values) value = distribution(random);
 }
+
+/// Small integers, which each dtype holds, and whose sums are exact in any order.
+inline void fill_with_integers(const Fenced<float>& values, std::mt19937& random) {
+  for (float& value : values) value = static_cast<float>(random() % 5) - 2;
+}
+
+inline constexpr DType kNarrowDTypes[] = {DType::BF16, DType::F16, DType::I8};
+
+/// The same numbers in another dtype.
+struct Narrowed : Fenced<char> {
+  Narrowed(const Fenced<float>& values, DType dtype)
+      : Fenced(std::ssize(values) * byte_size(dtype), 0) {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      const Bits bits = to_bits(double{values[i]}, dtype);
+      std::memcpy(data() + i * byte_size(dtype), &bits, byte_size(dtype));
+    }
+  }
+};
 
 inline bool is_close(float actual, double expected, double tolerance) {
   if (std::isnan(expected)) return std::isnan(actual);

@@ -110,6 +110,26 @@ TEST_F(Fusion, TheGradientsOfAnAttentionAreOneLaunchThatSkipsUnusedOnes) {
   EXPECT_EQ(plan.pipelines[0].launches[0].writes.size(), 2);
 }
 
+TEST_F(Fusion, AComputedWeightThatMeetsFewRowsNeverExistsWhole) {
+  constexpr int kDepth = 256;
+  constexpr int kColumns = 4096;
+  const Value codes = holding(DType::I8, {kColumns, kDepth}, numbers(int64_t{kColumns} * kDepth));
+  const Value scales = holding(DType::F32, {kColumns, 1}, numbers(kColumns));
+  const Value x = holding(DType::F32, {1, kDepth}, numbers(kDepth));
+  const Value root = matmul(x, transpose(cast(codes, DType::F32) * scales, 0, 1));
+  const Plan plan = planned({root}).plan;
+  ASSERT_EQ(plan.pipelines.size(), 1);
+  EXPECT_TRUE(plan.pipelines[0].launches.back().splits_columns);
+  EXPECT_LT(peak_of(root), int64_t{kColumns} * kDepth * sizeof(float) / 4);
+}
+
+TEST_F(Fusion, AScatterIntoALargeTableIsSharedByItsColumns) {
+  const Value rows = holding(DType::I64, {500, 1}, numbers(500, 0, 999));
+  const Value root =
+      scatter(matrix(1000, 96), matrix(500, 96), {kIndexed, 1}, {rows}, Combiner::Sum, false);
+  EXPECT_TRUE(planned({root}).plan.pipelines.back().launches.back().splits_inner_loop);
+}
+
 TEST_F(Fusion, APipelineRunsWithoutItsIntermediates) {
   constexpr int kRows = 8192;
   constexpr int kWidth = 256;
