@@ -12,10 +12,15 @@
 #include "bellows/support/threads.h"
 
 namespace bellows::cpu {
+extern "C" {
+[[gnu::visibility("default")]] int knob[8];
+}
 namespace {
 
 /// The most terms that are summed in one register, before the sum is added to the result.
-constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockDepth = 384;
+/// The same where the left operand is packed, or the right one is not.
+constexpr int64_t kShortDepth = 256;
 
 /// Up to this stride the rows of an operand lie close enough to be used in place. Further apart
 /// they crowd into a few sets of the cache.
@@ -49,22 +54,20 @@ Panels packed_panels(const float* data, int64_t rows, int64_t columns, int64_t w
 
 /// The panels have room for `depth` rows.
 void pack_panels(const StoredMatrix& right, int64_t width, int64_t depth, float* packed) {
-  // Contiguous rows are read a few at a time, from end to end, as the prefetcher expects.
-  const int64_t band = has_contiguous_rows(right) ? kStreams : right.rows;
-  const auto copy = kernels().copy;
-  for (int64_t row = 0; row < right.rows; row += band) {
-    for (int64_t column = 0; column < right.columns; column += width) {
-      copy(columns_of(rows_of(right, row, band), column, width),
-           packed + column * depth + row * width, width);
-    }
+  const Kernels& simd = kernels();
+  if (has_contiguous_rows(right)) return simd.copy_to_panels(right, width, depth * width, packed);
+  for (int64_t column = 0; column < right.columns; column += width) {
+    simd.copy(columns_of(right, column, width), packed + column * depth, width);
   }
 }
+
+bool is_used_in_place(const Matrix& left) { return std::abs(left.column_stride) <= kNearStride; }
 
 /// Multiplies by one block of the right operand.
 void multiply_block(const Matrix& left, Panels right, const Target& target) {
   const Kernels& simd = kernels();
   const bool reused = right.columns > int64_t{right.panel_vectors} * simd.lanes;
-  if (std::abs(left.column_stride) <= kNearStride || (!reused && left.row_stride != 1)) {
+  if (is_used_in_place(left) || (!reused && left.row_stride != 1)) {
     return simd.multiply_panels(left, right, target);
   }
   // A band that fits the first cache is as good by columns, which spares transposing it.
@@ -95,11 +98,14 @@ struct Blocking {
   int64_t columns;
 };
 
-Blocking blocking_for(int64_t depth, int64_t columns) {
-  const int64_t block_depth = block_size(depth, kBlockDepth, 16);
-  if (block_depth * columns <= block_floats()) return {block_depth, columns};
-  return {block_depth, block_size(columns, block_floats() / block_depth / kColumnUnit * kColumnUnit,
-                                  kColumnUnit)};
+Blocking blocking_for(const Matrix& left, int64_t columns) {
+  // The next block is fetched meanwhile, and needs room too. But a left operand that has to be
+  // packed for each block gains more from wide ones.
+  const bool is_in_place = is_used_in_place(left);
+  const int64_t floats = is_in_place ? block_floats() / 2 : block_floats();
+  const int64_t depth = block_size(left.columns, is_in_place ? kBlockDepth : kShortDepth, 16);
+  if (depth * columns <= floats) return {depth, columns};
+  return {depth, block_size(columns, floats / depth / kColumnUnit * kColumnUnit, kColumnUnit)};
 }
 
 struct Corner {
@@ -118,16 +124,28 @@ void for_each_block(int64_t depth, int64_t columns, const Blocking& blocking, Vi
   }
 }
 
+Upcoming memory_of(StoredMatrix block) {
+  if (!has_contiguous_rows(block)) block = transposed(block);
+  if (!block.data || !has_contiguous_rows(block)) return {};
+  const int64_t bytes = byte_size(block.dtype);
+  return {static_cast<const char*>(block.data), block.rows, block.columns * bytes,
+          block.row_stride * bytes};
+}
+
 void multiply_with_packing(const Matrix& left, const StoredMatrix& right, const Blocking& blocking,
-                           const Target& target) {
+                           const Target& target, const StoredMatrix& following = {}) {
   const int64_t width = panel_width(right.columns);
   const Scratch<float> packed(blocking.depth * round_up(blocking.columns, width));
-  for_each_block(right.rows, right.columns, blocking, [&](Corner at, Corner /*next*/) {
-    const StoredMatrix block =
-        columns_of(rows_of(right, at.row, blocking.depth), at.column, blocking.columns);
+  const auto block_of = [&](const StoredMatrix& matrix, Corner at) {
+    return columns_of(rows_of(matrix, at.row, blocking.depth), at.column, blocking.columns);
+  };
+  for_each_block(right.rows, right.columns, blocking, [&](Corner at, Corner next) {
+    const StoredMatrix block = block_of(right, at);
     pack_panels(block, width, block.rows, packed.data());
-    multiply_block(columns_of(left, at.row, blocking.depth),
-                   packed_panels(packed.data(), block.rows, block.columns, width),
+    Panels panels = packed_panels(packed.data(), block.rows, block.columns, width);
+    panels.upcoming = memory_of(next.column < right.columns ? block_of(right, next)
+                                                            : block_of(following, {0, 0}));
+    multiply_block(columns_of(left, at.row, blocking.depth), panels,
                    target_at(target, 0, at.column, at.row > 0));
   });
 }
@@ -142,7 +160,7 @@ int64_t depth_in_place(const Matrix& left, const StoredMatrix& right) {
   // that the second cache falls behind. Shallow blocks stay in the first.
   const bool crowded =
       kernels().lanes < 16 && std::abs(left.column_stride) >= 16 && right.columns > 16;
-  return block_size(right.rows, crowded ? kShallowDepth : kBlockDepth, 16);
+  return block_size(right.rows, crowded ? kShallowDepth : kShortDepth, 16);
 }
 
 bool is_worth_packing(const Matrix& left, const StoredMatrix& right) {
@@ -151,12 +169,14 @@ bool is_worth_packing(const Matrix& left, const StoredMatrix& right) {
 }
 
 bool takes_one_pass(const Matrix& left, const StoredMatrix& right) {
-  return right.rows <= (is_worth_packing(left, right) ? kBlockDepth : depth_in_place(left, right));
+  return right.rows <= (is_worth_packing(left, right) ? kShortDepth : depth_in_place(left, right));
 }
 
-void multiply_by_panels(const Matrix& left, const StoredMatrix& stored, const Target& target) {
+void multiply_by_panels(const Matrix& left, const StoredMatrix& stored, const Target& target,
+                        const StoredMatrix& following = {}) {
   if (is_worth_packing(left, stored)) {
-    return multiply_with_packing(left, stored, blocking_for(stored.rows, stored.columns), target);
+    return multiply_with_packing(left, stored, blocking_for(left, stored.columns), target,
+                                 following);
   }
   const int64_t depth = depth_in_place(left, stored);
   // It is widened a few rows at a time, which stay in the first cache.
@@ -198,7 +218,7 @@ void multiply_transposed(const Matrix& left, const Matrix& right, const Target& 
 void multiply_by_dots(const StoredMatrix& left, const Matrix& right, const Target& target,
                       int64_t column_stride) {
   const Kernels& simd = kernels();
-  const int64_t depth = block_size(right.rows, kBlockDepth * simd.lanes, 16);
+  const int64_t depth = block_size(right.rows, kShortDepth * simd.lanes, 16);
   const Scratch<float> packed(has_contiguous_columns(right) ? 0 : depth * right.columns);
   for (int64_t p = 0; p < right.rows; p += depth) {
     Matrix block = rows_of(right, p, depth);
@@ -249,8 +269,8 @@ int threads_for_multiplications(double multiplications) {
   return static_cast<int>(std::clamp<double>(multiplications / kPerThread, 1, thread_count()));
 }
 
-int64_t block_columns(int64_t depth, int64_t columns) {
-  return blocking_for(depth, columns).columns;
+int64_t block_columns(const Matrix& left, int64_t columns) {
+  return blocking_for(left, columns).columns;
 }
 
 bool multiplies_by_packing(const Matrix& left, const StoredMatrix& right) {
@@ -258,7 +278,8 @@ bool multiplies_by_packing(const Matrix& left, const StoredMatrix& right) {
          !is_narrow(right.rows, right.columns);
 }
 
-void multiply_into(const Matrix& left, const StoredMatrix& right, const Target& target) {
+void multiply_into(const Matrix& left, const StoredMatrix& right, const Target& target,
+                   const StoredMatrix& following) {
   if (left.rows == 0 || right.columns == 0) return;
   if (left.columns == 0) {
     if (!target.accumulate) fill_zeros(target.data, left.rows, right.columns, target.row_stride);
@@ -273,7 +294,7 @@ void multiply_into(const Matrix& left, const StoredMatrix& right, const Target& 
     case Method::Transposed:
       return multiply_transposed(left, as_floats(right), target);
     case Method::Panels:
-      return multiply_by_panels(left, right, target);
+      return multiply_by_panels(left, right, target, following);
   }
 }
 
@@ -338,7 +359,7 @@ void multiply_packed(const Matrix& left, const PackedMatrix& right, const Target
   if (left.rows == 0 || depth == 0 || right.columns == 0 || right.width == 1) {
     return multiply_into(left, Matrix{right.data, depth, right.columns, 1, depth}, target);
   }
-  const Blocking blocking = blocking_for(depth, right.columns);
+  const Blocking blocking = blocking_for(left, right.columns);
   const auto block_of = [&](const PackedMatrix& matrix, Corner at) {
     return packed_panels(matrix.data + at.column * depth + at.row * matrix.width, depth,
                          std::min(blocking.columns, matrix.columns - at.column), matrix.width);

@@ -11,6 +11,7 @@
 namespace bellows::cpu {
 
 enum class InstructionSet : unsigned char;
+extern "C" int knob[8];
 
 /// Memory that the caller will read next, in equal runs. A product fetches it bit by bit, so that
 /// waiting for memory and multiplying overlap.
@@ -106,6 +107,10 @@ struct Kernels {
 
   /// Copies to rows that are contiguous.
   void (*copy)(const StoredMatrix& source, float* target, int64_t row_stride);
+
+  /// Copies contiguous rows into panels of `width` columns, which lie `panel_stride` apart.
+  void (*copy_to_panels)(const StoredMatrix& source, int64_t width, int64_t panel_stride,
+                         float* target);
 
   /// Multiplies each row by its factor, in place.
   void (*scale_rows)(float* data, int64_t rows, int64_t columns, int64_t row_stride,

@@ -112,10 +112,12 @@ inline PackedMatrix columns_of(const PackedMatrix& matrix, int64_t rows, int64_t
 bool multiplies_by_packing(const Matrix& left, const StoredMatrix& right);
 
 /// The columns of a right operand that are packed and multiplied together.
-int64_t block_columns(int64_t depth, int64_t columns);
+int64_t block_columns(const Matrix& left, int64_t columns);
 
 /// `multiply`, for a result whose rows have any stride.
-void multiply_into(const Matrix& left, const StoredMatrix& right, const Target& target);
+/// Meanwhile fetches the start of `following`, the next right operand.
+void multiply_into(const Matrix& left, const StoredMatrix& right, const Target& target,
+                   const StoredMatrix& following = {});
 
 /// The same for a shallow `left` whose columns lie a `spread_stride` apart, and so need no packing.
 void multiply_spread(const Matrix& left, const Matrix& right, const Target& target);

@@ -64,7 +64,7 @@ class Rectangles {
     // Each block of columns is packed and multiplied by itself anyway, so another thread can take
     // it.
     const bool is_shared = threads > 1 && left.rows > kFewRows;
-    strip_ = is_shared ? block_columns(left.columns, width_) : width_;
+    strip_ = is_shared ? block_columns(left, width_) : width_;
   }
 
   /// Whether each piece has many rows and columns, and so is multiplied as the whole would be.
@@ -148,7 +148,9 @@ void multiply_in_parallel(const Matrix& left, const StoredMatrix& right, float* 
   if (is_deep(left, right.columns, threads)) return split_depth(left, right, result, threads);
   Rectangles(left, right.columns, threads)
       .run(result, [&](const Matrix& rows, int64_t first, int64_t count, const Target& target) {
-        multiply_into(rows, columns_of(right, first, count), target);
+        const int64_t next = first + count;
+        multiply_into(rows, columns_of(right, first, count), target,
+                      next < right.columns ? columns_of(right, next, count) : StoredMatrix{});
       });
 }
 
@@ -156,7 +158,10 @@ void multiply_in_parallel(const Matrix& left, const PackedMatrix& right, float* 
   if (left.rows == 0 || right.columns == 0) return;
   Rectangles(left, right.columns, threads_for(left, right.columns))
       .run(result, [&](const Matrix& rows, int64_t first, int64_t count, const Target& target) {
-        multiply_packed(rows, columns_of(right, left.columns, first, count), target);
+        const int64_t next = first + count;
+        multiply_packed(
+            rows, columns_of(right, left.columns, first, count), target,
+            next < right.columns ? columns_of(right, left.columns, next, count) : PackedMatrix{});
       });
 }
 

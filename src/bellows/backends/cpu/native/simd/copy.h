@@ -109,6 +109,34 @@ inline void copy(const StoredMatrix& source, float* target, int64_t row_stride) 
   with_elements(source, [&](const auto* data) { copy_from(data, source, target, row_stride); });
 }
 
+inline void copy_to_panels(const StoredMatrix& source, int64_t width, int64_t panel_stride,
+                           float* target) {
+  // So many rows are read side by side, from end to end, as the processor's prefetcher expects.
+  constexpr int64_t kStreams = 8;
+  const int64_t stride = source.row_stride;
+  const int64_t columns = source.columns;
+  with_elements(source, [=, rows = source.rows](const auto* data) {
+    for (int64_t row = 0; row < rows; row += kStreams) {
+      const int64_t height = lesser(kStreams, rows - row);
+      float* panel = target + row * width;
+      for (int64_t first = 0; first < columns; first += width, panel += panel_stride) {
+        for (int64_t j = 0; j < width && first + j < columns; j += kLanes) {
+          const auto* from = data + row * stride + first + j;
+          const int count = static_cast<int>(lesser(kLanes, columns - first - j));
+          if (count == kLanes && height == kStreams) {
+            BELLOWS_UNROLL
+            for (int i = 0; i < kStreams; ++i)
+              store(panel + i * width + j, load(from + i * stride));
+          } else {
+            for (int i = 0; i < height; ++i)
+              store(panel + i * width + j, load_first(from + i * stride, count));
+          }
+        }
+      }
+    }
+  });
+}
+
 inline void scale_rows(float* data, int64_t rows, int64_t columns, int64_t row_stride,
                        const float* factors) {
   const int rest = static_cast<int>(columns % kLanes);

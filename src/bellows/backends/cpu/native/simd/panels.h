@@ -14,13 +14,18 @@ constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; 
 /// A multiple of every tile's height.
 inline constexpr int kBandRows = 48;
 
-/// Fetches what is upcoming into the second cache, an equal share before each tile.
+/// A burst of prefetches would stall the multiplications, so a few come after each so many terms.
+inline constexpr int64_t kTermsPerTurn = 32;
+
+/// Fetches what is upcoming into the second cache, an equal share in each turn.
 class Prefetcher {
  public:
-  Prefetcher(const Upcoming& upcoming, int64_t tiles)
+  Prefetcher(const Upcoming& upcoming, int64_t turns)
       : rest_(upcoming),
-        lines_each_(upcoming.runs ? upcoming.runs * (upcoming.run_bytes / 64 + 1) / tiles + 1 : 0) {
-  }
+        lines_each_(upcoming.runs ? upcoming.runs * ((upcoming.run_bytes + 63) / 64) / turns + 1
+                                  : 0) {}
+
+  bool is_done() const { return rest_.runs == 0; }
 
   [[gnu::always_inline]] void advance() {
     for (int64_t line = 0; line < lines_each_ && rest_.runs > 0; ++line) {
@@ -51,7 +56,7 @@ struct Tiles {
 };
 
 template <int Rows, int Vectors, bool Ragged>
-BELLOWS_INLINE void multiply_tile(const Tiles& tiles, const float* left, const float* right,
+BELLOWS_INLINE void multiply_tile(Tiles& tiles, const float* left, const float* right,
                                   float* result) {
   const int last_lanes = tiles.last_lanes;
   const auto load_vector = [&](const float* row, int v) {
@@ -73,20 +78,25 @@ BELLOWS_INLINE void multiply_tile(const Tiles& tiles, const float* left, const f
     }
   }
 
-  int64_t steps = tiles.left.columns;
+  int64_t remaining = tiles.left.columns;
   do {
-    Floats row[Vectors];
-    BELLOWS_UNROLL
-    for (int v = 0; v < Vectors; ++v) row[v] = load_vector(right, v);
-    BELLOWS_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Floats factor = splat(left[r * left_stride]);
+    int64_t steps = tiles.prefetcher.is_done() ? remaining : lesser(remaining, kTermsPerTurn);
+    remaining -= steps;
+    tiles.prefetcher.advance();
+    do {
+      Floats row[Vectors];
       BELLOWS_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(factor, row[v], sums[r][v]);
-    }
-    left += left_step;
-    right += right_step;
-  } while (--steps);
+      for (int v = 0; v < Vectors; ++v) row[v] = load_vector(right, v);
+      BELLOWS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Floats factor = splat(left[r * left_stride]);
+        BELLOWS_UNROLL
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(factor, row[v], sums[r][v]);
+      }
+      left += left_step;
+      right += right_step;
+    } while (--steps);
+  } while (remaining);
 
   // All loads come first, since one that overlaps a masked store would wait for it.
   if (tiles.target.accumulate) {
@@ -117,7 +127,6 @@ template <int Rows, int Vectors, bool Ragged>
     const float* left = tiles.left.data + i * Rows * tiles.left.row_stride;
     float* result = tiles.target.data + i * Rows * tiles.target.row_stride;
     for (int64_t j = 0; j < tiles.across; ++j) {
-      tiles.prefetcher.advance();
       multiply_tile<Rows, Vectors, Ragged>(tiles, left,
                                            tiles.right.data + j * tiles.right.panel_stride,
                                            result + j * Vectors * kLanes);
@@ -159,8 +168,9 @@ inline void multiply_panels(const Matrix& left, const Panels& right, const Targe
   const int64_t whole_panels = right.columns / width;
   const int rest = static_cast<int>(right.columns % width);
   const int64_t tile_count = (left.rows + 5) / 6 * (whole_panels + (rest ? 1 : 0));
+  const int64_t turns = tile_count * ((left.columns + kTermsPerTurn - 1) / kTermsPerTurn);
   Tiles tiles{
-      .left = left, .right = right, .target = target, .prefetcher = {right.upcoming, tile_count}};
+      .left = left, .right = right, .target = target, .prefetcher = {right.upcoming, turns}};
   for (int64_t row = 0; row < left.rows; row += kBandRows) {
     const auto cover = [&](int64_t first_panel, int64_t panels, int panel_width) {
       tiles.across = panels;

@@ -17,6 +17,7 @@ extern constinit const Kernels kKernels = {
     .lanes = kLanes,
     .panel_vectors = kPanelVectors,
     .copy = copy,
+    .copy_to_panels = copy_to_panels,
     .scale_rows = scale_rows,
     .multiply_panels = multiply_panels,
     .multiply_dots = multiply_dots,
