@@ -108,7 +108,9 @@ GROUPED_ATTENTION = {
 }
 
 
-@cases({**GROUPED_ATTENTION, "in turn": _with_repeats(lambda x: x.repeat(1, 6 // x.shape[1], 1, 1))})
+@cases(
+    {**GROUPED_ATTENTION, "in turn": _with_repeats(lambda x: x.repeat(1, 6 // x.shape[1], 1, 1))}
+)
 @pytest.mark.parametrize(("batch", "queries", "heads"), [(1, 1, 2), (2, 5, 3), (2, 20, 1)])
 def test_attention_with_grouped_heads(case, batch, queries, heads):
     shared = randn(batch, heads, 7, 8), randn(batch, heads, 7, 8, seed=1)

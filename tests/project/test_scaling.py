@@ -45,7 +45,10 @@ def test_more_threads_are_not_woken_much_more_often(name):
 
 def peak_of_a_step(width, rows, activation):
     layers = [torch.nn.Linear(width, width), activation, torch.nn.Linear(width, width)]
-    model, x = torch.nn.Sequential(*layers).to("bellows"), seeded_randn(0, rows, width).to("bellows")
+    model, x = (
+        torch.nn.Sequential(*layers).to("bellows"),
+        seeded_randn(0, rows, width).to("bellows"),
+    )
     with PeakMemory() as peak:
         model(x).square().mean().backward()
         torch_bellows.sync(wait=True)

@@ -38,7 +38,8 @@ std::optional<int> without_repeats(Rewriter& rewriter, int id, int dim) {
       from += group->operand_dims;
     }
     merges_copies = group->operand_dims == 2;
-    if (group->result_dims != 1 || (group->operand_dims != 1 && !merges_copies)) return std::nullopt;
+    if (group->result_dims != 1 || (group->operand_dims != 1 && !merges_copies))
+      return std::nullopt;
     group->operand_dims = 1;
     value.attrs = attrs;
   } else if (value.prim != Prim::Cast) {

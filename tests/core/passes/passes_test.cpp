@@ -132,11 +132,11 @@ TEST_F(Passes, RoutinesReadNarrowOperandsAsTheyAreStored) {
   const auto results_for = [&](const Value& stored) {
     const Value wide = cast(stored, DType::F32);
     const Value keys = reshape(wide, {1, 15, 2, 4});
-    return SmallVector<Value>{
-        matmul(x, transpose(slice(wide, 0, 2, 20), 0, 1)),
-        make_node(Prim::Convolution, DType::F32, {1, 3, 3, 10},
-                  {images, reshape(wide, {10, 2, 2, 3})}, ConvolutionAttrs{1, {1, 1}, {0, 0}, {1, 1}}),
-        attention(query, keys, keys)};
+    return SmallVector<Value>{matmul(x, transpose(slice(wide, 0, 2, 20), 0, 1)),
+                              make_node(Prim::Convolution, DType::F32, {1, 3, 3, 10},
+                                        {images, reshape(wide, {10, 2, 2, 3})},
+                                        ConvolutionAttrs{1, {1, 1}, {0, 0}, {1, 1}}),
+                              attention(query, keys, keys)};
   };
   const std::vector<double> elements = numbers(120);
   const auto expected = results_for(holding(DType::F32, {24, 5}, elements));
@@ -187,7 +187,9 @@ TEST_F(Passes, AttentionReadsEachHeadOfAGroupOnce) {
         EXPECT_EQ(occurrences(optimized({root}, {}), Prim::Broadcast), 2);
         EXPECT_EQ(operand_of(root, kKey).dtype, dtype);
         const std::vector<double> actual = elements_of(root);
-        const auto copy = [](const Value& x) { return holding(DType::F32, x.shape(), elements_of(x)); };
+        const auto copy = [](const Value& x) {
+          return holding(DType::F32, x.shape(), elements_of(x));
+        };
         const std::vector<double> expected = elements_of(attention(query, copy(key), copy(value)));
         for (const auto& [a, b] : llvm::zip(actual, expected)) EXPECT_NEAR(a, b, 1e-5);
       }

@@ -28,7 +28,10 @@ Value integer_product(const Value& a, const Value& b) {
   const Size depth = a.size(rank - 1);
   const auto left = byte_magnitude(a);
   const auto right = byte_magnitude(b);
-  const int64_t run = left && right ? static_cast<int64_t>(std::bit_floor<uint64_t>(kExactInFloat / (*left * *right))) : 0;
+  const int64_t run =
+      left && right
+          ? static_cast<int64_t>(std::bit_floor<uint64_t>(kExactInFloat / (*left * *right)))
+          : 0;
   if (a.dtype() != DType::I32 || !depth.is_static() || depth == 0 ||
       depth.constant() > kMostRuns * run) {
     return reduce(unsqueeze(a, rank) * unsqueeze(b, rank - 2), Combiner::Sum, {rank - 1});
@@ -38,9 +41,9 @@ Value integer_product(const Value& a, const Value& b) {
   Value total;
   for (int64_t start = 0; start < depth.constant(); start += run) {
     const int64_t length = std::min(run, depth.constant() - start);
-    const Value part = cast(
-        matmul(slice(first, rank - 1, start, length), slice(second, rank - 2, start, length)),
-        DType::I32);
+    const Value part =
+        cast(matmul(slice(first, rank - 1, start, length), slice(second, rank - 2, start, length)),
+             DType::I32);
     total = total ? total + part : part;
   }
   return total;

@@ -74,7 +74,8 @@ Value convert_weight_to_int4pack(const Operand& weight, Ignored /*inner_k_tiles*
   for (const Panels& panels : panels_for(weight.size(0))) {
     const Value nibbles = panels.split(transpose(weight.value(), 0, 1));
     const Value bytes = take_at(nibbles, 2, 0) | shift_left(take_at(nibbles, 2, 1), 4);
-    parts.push_back(reshape(transpose(cast(bytes, DType::U8), 0, 1), {panels.outputs(), depth / 2}));
+    parts.push_back(
+        reshape(transpose(cast(bytes, DType::U8), 0, 1), {panels.outputs(), depth / 2}));
   }
   return concat(parts, 0);
 }

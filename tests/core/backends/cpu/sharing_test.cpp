@@ -62,14 +62,16 @@ TEST_F(CpuTest, ManyThreadsShareAWeightsGradientWithoutACopyEach) {
   // One round, and several with a short last one.
   for (const int rows : {1601, 13001}) {
     const Value x = holding(DType::F32, {rows, kInner}, numbers(int64_t{rows} * kInner, -1, 1));
-    const Value weight = holding(DType::F32, {kInner, kOuter}, numbers(int64_t{kInner} * kOuter, -1, 1));
+    const Value weight =
+        holding(DType::F32, {kInner, kOuter}, numbers(int64_t{kInner} * kOuter, -1, 1));
     Numbers expected;
     for (const int threads : {1, 16, 64}) {
       StartingWith pool(1, threads);
       const Runtime own(kOptions, cpu::make_backend(kOptions, &pool, nullptr));
       Value hidden = maximum(matmul(x, weight), 0);
       const Value gradients = concat(
-          {matmul(transpose(x, 0, 1), hidden), unsqueeze(reduce(hidden, Combiner::Sum, {0}), 0)}, 0);
+          {matmul(transpose(x, 0, 1), hidden), unsqueeze(reduce(hidden, Combiner::Sum, {0}), 0)},
+          0);
       hidden = {};
       const int64_t before = memory_use().allocated;
       reset_peak_memory();

@@ -12,9 +12,6 @@
 #include "bellows/support/threads.h"
 
 namespace bellows::cpu {
-extern "C" {
-[[gnu::visibility("default")]] int knob[8];
-}
 namespace {
 
 /// The most terms that are summed in one register, before the sum is added to the result.

@@ -11,7 +11,6 @@
 namespace bellows::cpu {
 
 enum class InstructionSet : unsigned char;
-extern "C" int knob[8];
 
 /// Memory that the caller will read next, in equal runs. A product fetches it bit by bit, so that
 /// waiting for memory and multiplying overlap.

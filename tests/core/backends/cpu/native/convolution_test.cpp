@@ -79,17 +79,19 @@ void check(const Convolution& problem, bool is_dense, std::mt19937& random, Vari
     }
   }
   const Narrowed narrowed(weight, variant.weight_dtype);
-  const ConvolutionWeight stored{narrowed.data(), variant.weight_dtype, windows.taps() * depth, depth, 1};
+  const ConvolutionWeight stored{narrowed.data(), variant.weight_dtype, windows.taps() * depth,
+                                 depth, 1};
   const auto matches = [&](auto function, const Integers& a, const auto& b, int which) {
     const Fenced<float> actual(std::ssize(expected[which]), NAN);
     function(problem, a.data(), b, actual.data());
-    return std::ranges::equal(actual, expected[which], [](float x, float y) { return is_close(x, y, 0); });
+    return std::ranges::equal(actual, expected[which],
+                              [](float x, float y) { return is_close(x, y, 0); });
   };
   EXPECT_TRUE(matches(is_dense ? dense::convolve : depthwise::convolve, input, stored, 0));
   EXPECT_TRUE(
       matches(is_dense ? dense::input_gradient : depthwise::input_gradient, gradient, stored, 1));
-  EXPECT_TRUE(
-      matches(is_dense ? dense::weight_gradient : depthwise::weight_gradient, gradient, input.data(), 2));
+  EXPECT_TRUE(matches(is_dense ? dense::weight_gradient : depthwise::weight_gradient, gradient,
+                      input.data(), 2));
 }
 
 Windows three_by_three(int64_t batch, int64_t height, int64_t width, int64_t padding) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bellows/backends/cpu/native/weight_cache.h"
 #include "bellows/backends/cpu/native/convolution/windows.h"
+#include "bellows/backends/cpu/native/weight_cache.h"
 #include "bellows/ir/dtype.h"
 
 namespace bellows::cpu {

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "bellows/backends/cpu/native/convolution/convolution.h"
+#include "bellows/backends/cpu/native/convolution/winograd.h"
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/partials.h"
 #include "bellows/backends/cpu/native/scratch.h"
-#include "bellows/backends/cpu/native/convolution/winograd.h"
 #include "bellows/support/piece_queue.h"
 #include "bellows/support/threads.h"
 
