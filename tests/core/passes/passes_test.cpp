@@ -25,7 +25,7 @@ class Passes : public CpuTest {
   /// An operand of the routine that gives `root`, once the passes have run.
   static Instruction operand_of(const Value& root, int position, PassTarget target = kAsStored) {
     const Program program = optimized({root}, target).program;
-    return program.instructions[program.instructions[program.outputs[0]].operands[position]];
+    return program.instructions[program.instructions[program.outputs.back()].operands[position]];
   }
 
   static Value attention(const Value& query, const Value& key, const Value& value) {
@@ -180,15 +180,15 @@ TEST_F(Passes, AttentionReadsEachHeadOfAGroupOnce) {
       // Copies of all heads in turn are no groups of neighbours.
       for (const int at : {1, 2}) {
         const Value query = random({batch, 3, 6, 4});
-        const Value key = repeated(random({batch, 2, 5, 4}, dtype), at);
-        const Value value = repeated(random({batch, 2, 5, 4}, dtype), at);
-        const Value root = attention(query, key, value);
+        const Value key = random({batch, 2, 5, 4}, dtype);
+        const Value value = random({batch, 2, 5, 4}, dtype);
+        const Value root = attention(query, repeated(key, at), repeated(value, at));
         EXPECT_EQ(occurrences(optimized({root}, kAsStored), Prim::Broadcast), at == 2 ? 0 : 2);
         EXPECT_EQ(occurrences(optimized({root}, {}), Prim::Broadcast), 2);
         EXPECT_EQ(operand_of(root, kKey).dtype, dtype);
         const std::vector<double> actual = elements_of(root);
-        const auto copy = [](const Value& x) {
-          return holding(DType::F32, x.shape(), elements_of(x));
+        const auto copy = [&](const Value& x) {
+          return holding(DType::F32, {batch, 5, 6, 4}, elements_of(repeated(x, at)));
         };
         const std::vector<double> expected = elements_of(attention(query, copy(key), copy(value)));
         for (const auto& [a, b] : llvm::zip(actual, expected)) EXPECT_NEAR(a, b, 1e-5);
