@@ -1,6 +1,7 @@
 #include "bellows/backends/cpu/run/blocking.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "bellows/backends/cpu/plan/routine_splits.h"
@@ -12,8 +13,6 @@ namespace {
 
 // Waking a thread takes some microseconds.
 constexpr double kCyclesPerThread = 12000;
-// What launches lose when their buffers pass through memory, and not from cache to cache.
-constexpr double kCostOfMemory = 1.25;
 // About half of a core's second-level cache.
 constexpr int64_t kBlockBytes = 256 << 10;
 constexpr int64_t kCachedWeightElements = kBlockBytes / sizeof(float);
@@ -32,6 +31,10 @@ constexpr int kFewThreads = 4;
 constexpr int64_t kLeastStagedElements = 16 << 10;
 // Bounds the scratch and the staged blocks of all threads together.
 constexpr int64_t kRoundBytes = 24 << 20;
+
+// What launches lose when their buffers pass through memory, and not from cache to cache. It is a
+// quarter for two threads, and grows as more of them share the memory.
+double cost_of_memory(int64_t threads) { return 1 + std::sqrt(static_cast<double>(threads)) / 6; }
 
 double cycles_of(ArrayRef<Launch> launches, Execution& execution) {
   double cycles = 0;
@@ -190,7 +193,8 @@ std::optional<Blocking> share_rows(ArrayRef<Launch> launches, Execution& executi
     if (meets_weight(launch) || launch.splits_inner_loop || wanted > limit)
       threads = std::min(threads, limit);
     const int64_t alone = is_plain_product(launch) ? wanted : std::min(wanted, limit);
-    in_turn += kCostOfMemory * cycles_of(launch, execution) / static_cast<double>(alone);
+    in_turn += cost_of_memory(std::max<int64_t>(alone, 2)) * cycles_of(launch, execution) /
+               static_cast<double>(alone);
     if (alone > 1) in_turn += kCyclesPerThread;
   }
   const int64_t per_thread = divide_up(rows, threads);
