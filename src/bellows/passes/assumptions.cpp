@@ -81,6 +81,12 @@ bool Assumptions::size_is(const Program& program, int size, int value) {
   });
 }
 
+std::optional<int> Assumptions::fixed_size(const Program& program, int size) {
+  if (has_symbol(program, size)) return std::nullopt;
+  const auto value = static_cast<int>(evaluate(program.sizes, size, samples_.back().slots));
+  return size_is(program, size, value) ? std::optional(value) : std::nullopt;
+}
+
 bool Assumptions::same_scalar(const Instruction& a, const Instruction& b) {
   const auto is_scalar = [](Prim prim) {
     return prim == Prim::Parameter || prim == Prim::Constant;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -37,6 +38,8 @@ class Assumptions {
   /// Two size terms. Those that depend on data must be the same formula in the same symbols.
   bool same_size(const Program& program, int a, int b);
   bool size_is(const Program& program, int size, int value);
+  /// The value of a size that has had only one, if it fits.
+  std::optional<int> fixed_size(const Program& program, int size);
   /// Two instructions, each a Parameter or a Constant, with the same dtype and bits.
   bool same_scalar(const Instruction& a, const Instruction& b);
 

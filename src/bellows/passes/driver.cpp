@@ -14,6 +14,7 @@ std::vector<Pass> passes_for(PassTarget target) {
     passes.push_back({"multiply_pointwise_convolutions", multiply_pointwise_convolutions});
   }
   if (target.reads_operands_as_stored) {
+    passes.push_back({"absorb_zero_padding", absorb_zero_padding});
     passes.push_back({"share_grouped_heads", share_grouped_heads});
     passes.push_back({"read_narrow_operands", read_narrow_operands});
   }

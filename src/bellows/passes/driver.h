@@ -22,8 +22,8 @@ struct PassTarget {
   bool fuses_into_reductions = false;
   /// A sort needs all its keys and positions in memory, however few of them it keeps.
   bool sorts_whole_operands = false;
-  /// Products, convolutions and attention read weights, keys and values as they are stored: in a
-  /// narrow dtype, or with fewer heads than the queries have.
+  /// Products, convolutions and attention read their operands as they are stored: in a narrow
+  /// dtype, without padding, or with fewer heads than the queries have.
   bool reads_operands_as_stored = false;
 };
 

@@ -19,6 +19,11 @@ namespace bellows {
 [[nodiscard]] Program multiply_pointwise_convolutions(const Program& program,
                                                       Assumptions& assumptions);
 
+/// Gives a convolution its images from before they were joined with zeros, and has it compute only
+/// the part of its input's gradient that a slice takes. Its padding may then differ at the two
+/// ends.
+[[nodiscard]] Program absorb_zero_padding(const Program& program, Assumptions& assumptions);
+
 /// Gives attention its keys and values from before each head was repeated for a group of queries.
 /// They then have fewer heads than the queries. The gradient keeps the copies, as it gives a result
 /// for each.

@@ -5,6 +5,8 @@
 #include <memory>
 #include <utility>
 
+#include "bellows/support/prefetch.h"
+
 namespace bellows {
 
 /// For `std::allocate_shared`. A step frees thousands of objects and the next makes them again,
@@ -23,7 +25,9 @@ class RecyclingAllocator {
   T* allocate(size_t count) {
     if (!ready) ready = returned.exchange(nullptr, std::memory_order_acquire);
     if (!ready) return std::allocator<T>().allocate(count);
-    return reinterpret_cast<T*>(std::exchange(ready, ready->next));
+    Block* const block = std::exchange(ready, ready->next);
+    if (ready) prefetch(reinterpret_cast<T*>(ready));
+    return reinterpret_cast<T*>(block);
   }
 
   void deallocate(T* object, size_t count) {

@@ -10,6 +10,7 @@
 #include "bellows/runtime/execution/linearize.h"
 #include "bellows/runtime/execution/pieces.h"
 #include "bellows/runtime/runtime.h"
+#include "bellows/support/prefetch.h"
 
 namespace bellows {
 namespace {
@@ -66,6 +67,17 @@ class Request {
     for (const Value& root : roots_) settle_reshape(root);
     std::erase_if(roots_, [](const Value& root) { return !root->is_pending(); });
     if (!roots_.empty()) work_ = linearize(roots_);
+  }
+
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+
+  // Users go before their operands, so that nodes are freed in a known order.
+  ~Request() {
+    constexpr size_t kAhead = 8;
+    for (auto& nodes = work_.nodes; !nodes.empty(); nodes.pop_back()) {
+      if (nodes.size() > kAhead) prefetch(nodes[nodes.size() - 1 - kAhead].get());
+    }
   }
 
   bool leaves_pinned() const { return work_.leaves_pinned; }

@@ -8,6 +8,7 @@
 #include "bellows/ir/shape_rules.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/runtime.h"
+#include "bellows/support/prefetch.h"
 
 namespace bellows {
 namespace {
@@ -108,6 +109,7 @@ class Linearizer {
       node->mark = kBeingVisited;
       const auto first = static_cast<ptrdiff_t>(stack_.size());
       for_each_dependency(*node.get(), [&](const Claim<Node>& dependency) {
+        prefetch(dependency.get());
         if (dependency->mark == -1) stack_.push_back(&dependency);
       });
       std::reverse(stack_.begin() + first, stack_.end());

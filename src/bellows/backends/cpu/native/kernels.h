@@ -31,16 +31,24 @@ struct Panels {
   Upcoming upcoming{};
 };
 
-/// One tap of a depthwise convolution: the first pixel that it covers, and its weights.
-struct Tap {
+/// One row of an image, and the neighbouring taps of a depthwise convolution that slide along it.
+struct TapRow {
   const float* pixels;
-  const float* factors;
+  int64_t origin;  ///< The pixel under the first tap at the first position. It may be outside.
+  int64_t first_tap;
 };
 
-struct Pixels {
-  int64_t count;
-  int64_t channels;
+inline constexpr int kMostTapsInRow = 7;
+
+/// Neighbouring positions, and the rows that their windows cover, of which there may be none.
+struct TapLine {
+  const TapRow* rows;
+  int row_count;
+  int taps;  ///< In each row. More than one needs a stride of 1 or 2.
   int64_t stride;
+  int64_t pixels;  ///< In each row.
+  int64_t positions;
+  int64_t channels;
 };
 
 /// The scores of a few queries, transposed to [keys, width], so that each query keeps to one lane
@@ -123,13 +131,11 @@ struct Kernels {
   void (*multiply_dots)(const StoredMatrix& left, const Matrix& right, const Target& target,
                         int64_t target_column_stride);
 
-  /// For each pixel and channel, sums over the taps, of which there may be none. Each has one row
-  /// of factors for all pixels.
-  void (*sum_taps)(const Tap* taps, int count, const Pixels& pixels, float* target,
-                   int64_t target_stride);
+  /// For each position and channel, sums over the taps. `factors` is [taps, channels].
+  void (*sum_taps)(const TapLine& line, const float* factors, float* target, int64_t target_stride);
 
-  /// For each channel, adds the sum over the pixels. Here each pixel has its own row of factors.
-  void (*add_products)(const Tap& tap, const Pixels& pixels, float* totals);
+  /// For each tap and channel, adds the sum over the positions. `factors` is [positions, channels].
+  void (*add_products)(const TapLine& line, const float* factors, float* totals);
 
   void (*draw_dropout)(const Draws& draws, int64_t keys, int64_t width, float* keep);
 

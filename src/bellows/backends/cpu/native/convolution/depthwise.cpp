@@ -16,6 +16,7 @@ class Parts {
  public:
   Parts(const Windows& windows, int64_t channels)
       : positions_(windows.positions()),
+        row_length_(windows.axes.back().positions),
         // Without reuse in registers, each multiplication costs several of a matrix product's.
         threads_(
             threads_for_multiplications(4 * static_cast<double>(positions_) *
@@ -24,32 +25,54 @@ class Parts {
   int count() const { return threads_ * kEach; }
 
   void run(FunctionRef<void(int, Span)> task) const {
-    run_pieces(threads_, kEach, [&](int part) {
-      task(part, {positions_ * part / count(), positions_ * (part + 1) / count()});
-    });
+    const int64_t unit = positions_ / row_length_ >= count() ? row_length_ : 1;
+    const auto start = [&](int part) { return positions_ / unit * part / count() * unit; };
+    run_pieces(threads_, kEach, [&](int part) { task(part, {start(part), start(part + 1)}); });
   }
 
  private:
   static constexpr int kEach = 4;
   int64_t positions_;
+  int64_t row_length_;
   int threads_;
 };
 
-/// `weights` is [taps, channels].
+/// Visits some positions row by row. Of each run, only the place and the first position hold.
+void for_each_line(const Windows& windows, const float* image, int64_t channels, Span positions,
+                   FunctionRef<void(const Run&, const TapLine&)> visit) {
+  const Axis& last = windows.axes.back();
+  const bool slides = last.dilation == 1 && last.stride <= 2 && last.taps <= kMostTapsInRow;
+  const int64_t together = slides ? std::max<int64_t>(last.taps, 1) : 1;
+  // With one tap that is always inside along the last axis, a run is a whole row.
+  Windows by_rows = windows;
+  by_rows.axes.back() = {.pixels = last.positions, .positions = last.positions};
+  SmallVector<TapRow, 32> rows;
+  by_rows.for_each_run(positions, [&](const Run& run) {
+    rows.clear();
+    by_rows.for_each_tap(run, [&](int64_t row_of_taps, int64_t pixel) {
+      for (int64_t tap = 0; tap < last.taps; tap += together) {
+        rows.push_back({image + pixel / last.positions * last.pixels * channels,
+                        last.origin + run.place.back() * last.stride + tap * last.dilation,
+                        row_of_taps * last.taps + tap});
+      }
+    });
+    visit(run, {rows.data(), count_of(rows), static_cast<int>(together), last.stride, last.pixels,
+                run.count, channels});
+  });
+}
+
+/// `weights` is [all taps, channels].
 void run_phase(const Phase& phase, int64_t channels, const float* image, const float* weights,
                float* result) {
-  const Windows& windows = phase.windows;
-  Parts(windows, channels).run([&](int /*part*/, Span positions) {
-    SmallVector<Tap, 32> taps;
-    windows.for_each_run(positions, [&](const Run& run) {
-      taps.clear();
-      windows.for_each_tap(run, [&](int64_t tap, int64_t pixel) {
-        taps.push_back({image + pixel * channels, weights + phase.taps[tap] * channels});
-      });
-      kernels().sum_taps(taps.data(), count_of(taps),
-                         {run.count, channels, windows.axes.back().stride * channels},
-                         result + phase.pixel_of(run) * channels, phase.strides.back() * channels);
-    });
+  const Scratch<float> factors(count_of(phase.taps) * channels);
+  for (int i = 0; i < count_of(phase.taps); ++i)
+    std::copy_n(weights + phase.taps[i] * channels, channels, factors.data() + i * channels);
+  Parts(phase.windows, channels).run([&](int /*part*/, Span positions) {
+    for_each_line(
+        phase.windows, image, channels, positions, [&](const Run& run, const TapLine& line) {
+          kernels().sum_taps(line, factors.data(), result + phase.pixel_of(run) * channels,
+                             phase.strides.back() * channels);
+        });
   });
 }
 
@@ -79,27 +102,16 @@ void input_gradient(const Convolution& problem, const float* gradient,
 
 void weight_gradient(const Convolution& problem, const float* gradient, const float* input,
                      float* result) {
-  // So many floats of each operand stay in the first cache from tap to tap.
-  constexpr int64_t kBlockFloats = 2 << 10;
   const Windows& windows = problem.windows;
   const int64_t channels = problem.channels;
-  const int64_t pixel_step = windows.axes.back().stride * channels;
-  const int64_t height = std::max<int64_t>(kBlockFloats / channels, 16);
   const int64_t size = round_up(windows.taps() * channels, 32);
   const Parts parts(windows, channels);
   const Scratch<float> partials(parts.count() * size);
   parts.run([&](int part, Span positions) {
     float* sums = partials.data() + part * size;
     std::fill_n(sums, size, 0.0F);
-    windows.for_each_run(positions, [&](const Run& run) {
-      for (int64_t done = 0; done < run.count; done += height) {
-        windows.for_each_tap(run, [&](int64_t tap, int64_t pixel) {
-          kernels().add_products({input + pixel * channels + done * pixel_step,
-                                  gradient + (run.first + done) * channels},
-                                 {std::min(height, run.count - done), channels, pixel_step},
-                                 sums + tap * channels);
-        });
-      }
+    for_each_line(windows, input, channels, positions, [&](const Run& run, const TapLine& line) {
+      kernels().add_products(line, gradient + run.first * channels, sums);
     });
   });
   for (int part = 1; part < parts.count(); ++part) {
