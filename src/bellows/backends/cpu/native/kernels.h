@@ -42,7 +42,7 @@ inline constexpr int kMostTapsInRow = 7;
 
 /// Neighbouring positions, and the rows that their windows cover, of which there may be none.
 struct TapLine {
-  const TapRow* rows;
+  const TapRow* rows;  ///< The first has the least origin, and the last the greatest.
   int row_count;
   int taps;  ///< In each row. More than one needs a stride of 1 or 2.
   int64_t stride;

@@ -1,6 +1,7 @@
 // Each lane keeps to one channel, so the windows are read where they lie.
 
 #include <algorithm>
+#include <vector>
 
 #include "bellows/backends/cpu/native/convolution/convolution.h"
 #include "bellows/backends/cpu/native/matrix.h"
@@ -11,31 +12,27 @@
 namespace bellows::cpu::depthwise {
 namespace {
 
-/// Positions in equal parts, several for each thread.
-class Parts {
- public:
-  Parts(const Windows& windows, int64_t channels)
-      : positions_(windows.positions()),
-        row_length_(windows.axes.back().positions),
-        // Without reuse in registers, each multiplication costs several of a matrix product's.
-        threads_(
-            threads_for_multiplications(4 * static_cast<double>(positions_) *
-                                        static_cast<double>(channels * (windows.taps() + 2)))) {}
+/// More than one lets a faster thread do more.
+constexpr int kPartsPerThread = 4;
+/// So much of a result stays in the second cache while several phases fill it.
+constexpr int64_t kBlockFloats = 32 << 10;
 
-  int count() const { return threads_ * kEach; }
+int threads_for(const Convolution& problem) {
+  // With little reuse in registers, each multiplication costs several of a matrix product's.
+  return threads_for_multiplications(
+      4 * static_cast<double>(problem.windows.positions()) *
+      static_cast<double>(problem.channels * (problem.windows.taps() + 2)));
+}
 
-  void run(FunctionRef<void(int, Span)> task) const {
-    const int64_t unit = positions_ / row_length_ >= count() ? row_length_ : 1;
-    const auto start = [&](int part) { return positions_ / unit * part / count() * unit; };
-    run_pieces(threads_, kEach, [&](int part) { task(part, {start(part), start(part + 1)}); });
-  }
-
- private:
-  static constexpr int kEach = 4;
-  int64_t positions_;
-  int64_t row_length_;
-  int threads_;
-};
+/// One of some equal parts of the positions. It has whole rows if there are enough.
+Span part_of(const Windows& windows, int64_t part, int64_t parts) {
+  const int64_t row = windows.axes.back().positions;
+  const int64_t unit = windows.positions() / row >= parts ? row : 1;
+  const auto start = [&](int64_t index) {
+    return windows.positions() / unit * index / parts * unit;
+  };
+  return {start(part), start(part + 1)};
+}
 
 /// Visits some positions row by row. Of each run, only the place and the first position hold.
 void for_each_line(const Windows& windows, const float* image, int64_t channels, Span positions,
@@ -61,43 +58,56 @@ void for_each_line(const Windows& windows, const float* image, int64_t channels,
   });
 }
 
-/// `weights` is [all taps, channels].
-void run_phase(const Phase& phase, int64_t channels, const float* image, const float* weights,
-               float* result) {
-  const Scratch<float> factors(count_of(phase.taps) * channels);
-  for (int i = 0; i < count_of(phase.taps); ++i)
-    std::copy_n(weights + phase.taps[i] * channels, channels, factors.data() + i * channels);
-  Parts(phase.windows, channels).run([&](int /*part*/, Span positions) {
-    for_each_line(
-        phase.windows, image, channels, positions, [&](const Run& run, const TapLine& line) {
-          kernels().sum_taps(line, factors.data(), result + phase.pixel_of(run) * channels,
-                             phase.strides.back() * channels);
-        });
-  });
-}
+void run_phases(const Convolution& problem, ArrayRef<Phase> phases, const float* image,
+                const ConvolutionWeight& weight, float* result) {
+  const int64_t channels = problem.channels;
+  // No tap is in two phases. Those of each lie together, in its order.
+  const int64_t floats = problem.windows.taps() * channels;
+  const Scratch<float> taps_first(floats);
+  const Scratch<float> factors(floats);
+  kernels().copy({weight.data, weight.dtype, problem.windows.taps(), channels, weight.tap_stride,
+                  weight.filter_stride},
+                 taps_first.data(), channels);
+  float* next = factors.data();
+  int64_t positions = 0;
+  for (const Phase& phase : phases) {
+    positions += phase.windows.positions();
+    for (const int64_t tap : phase.taps)
+      next = std::copy_n(taps_first.data() + tap * channels, channels, next);
+  }
 
-void put_taps_first(const Convolution& problem, const ConvolutionWeight& weight, float* result) {
-  kernels().copy({weight.data, weight.dtype, problem.windows.taps(), problem.channels,
-                  weight.tap_stride, weight.filter_stride},
-                 result, problem.channels);
+  const int threads = threads_for(problem);
+  const int parts = threads * kPartsPerThread;
+  const int64_t blocks_each =
+      phases.size() == 1 ? 1 : divide_up(positions * channels, parts * kBlockFloats);
+  run_pieces(threads, kPartsPerThread, [&](int part) {
+    for (int64_t block = part * blocks_each; block < (part + 1) * blocks_each; ++block) {
+      const float* own = factors.data();
+      for (const Phase& phase : phases) {
+        for_each_line(phase.windows, image, channels,
+                      part_of(phase.windows, block, parts * blocks_each),
+                      [&](const Run& run, const TapLine& line) {
+                        kernels().sum_taps(line, own, result + phase.pixel_of(run) * channels,
+                                           phase.strides.back() * channels);
+                      });
+        own += count_of(phase.taps) * channels;
+      }
+    }
+  });
 }
 
 }  // namespace
 
 void convolve(const Convolution& problem, const float* input, const ConvolutionWeight& weight,
               float* result) {
-  const Scratch<float> weights(problem.windows.taps() * problem.channels);
-  put_taps_first(problem, weight, weights.data());
-  run_phase(whole_phase(problem.windows), problem.channels, input, weights.data(), result);
+  run_phases(problem, whole_phase(problem.windows), input, weight, result);
 }
 
 void input_gradient(const Convolution& problem, const float* gradient,
                     const ConvolutionWeight& weight, float* result) {
-  const Scratch<float> weights(problem.windows.taps() * problem.channels);
-  put_taps_first(problem, weight, weights.data());
-  for_each_transposed_phase(problem.windows, [&](const Phase& phase) {
-    run_phase(phase, problem.channels, gradient, weights.data(), result);
-  });
+  std::vector<Phase> phases;
+  for_each_transposed_phase(problem.windows, [&](const Phase& phase) { phases.push_back(phase); });
+  run_phases(problem, phases, gradient, weight, result);
 }
 
 void weight_gradient(const Convolution& problem, const float* gradient, const float* input,
@@ -105,16 +115,18 @@ void weight_gradient(const Convolution& problem, const float* gradient, const fl
   const Windows& windows = problem.windows;
   const int64_t channels = problem.channels;
   const int64_t size = round_up(windows.taps() * channels, 32);
-  const Parts parts(windows, channels);
-  const Scratch<float> partials(parts.count() * size);
-  parts.run([&](int part, Span positions) {
+  const int threads = threads_for(problem);
+  const int parts = threads * kPartsPerThread;
+  const Scratch<float> partials(parts * size);
+  run_pieces(threads, kPartsPerThread, [&](int part) {
     float* sums = partials.data() + part * size;
     std::fill_n(sums, size, 0.0F);
-    for_each_line(windows, input, channels, positions, [&](const Run& run, const TapLine& line) {
-      kernels().add_products(line, gradient + run.first * channels, sums);
-    });
+    for_each_line(windows, input, channels, part_of(windows, part, parts),
+                  [&](const Run& run, const TapLine& line) {
+                    kernels().add_products(line, gradient + run.first * channels, sums);
+                  });
   });
-  for (int part = 1; part < parts.count(); ++part) {
+  for (int part = 1; part < parts; ++part) {
     combine_into(partials.data(), partials.data() + part * size, size, DType::F32, Combiner::Sum);
   }
   kernels().copy(transposed(row_major(partials.data(), windows.taps(), channels, channels)), result,

@@ -22,8 +22,8 @@ struct Channels {
   }
 };
 
-/// With one tap, the stride is the line's.
-template <int Positions, int Taps, int Stride>
+/// With one tap, the stride is the line's. Only a tile `AtEdge` may cover pixels outside the image.
+template <int Positions, int Taps, int Stride, bool AtEdge>
 struct TapTile {
   static constexpr int kPositions = Positions;
   static constexpr int kTaps = Taps;
@@ -35,13 +35,12 @@ struct TapTile {
   [[gnu::always_inline]] void for_each_pair(const TapRow& row, Part part, Meet meet) const {
     constexpr int kPixels = (Positions - 1) * Stride + Taps;
     const int64_t step = Taps == 1 ? line.stride : 1;
-    const int64_t pixel_stride = step * line.channels;
     const auto pixels = static_cast<uint64_t>(line.pixels);
     int64_t place = row.origin + first * line.stride;
     const float* from = row.pixels + place * line.channels;
-    _Pragma("GCC unroll 32") for (int i = 0; i < kPixels;
-                                  ++i, place += step, from += pixel_stride) {
-      if (__builtin_expect(static_cast<uint64_t>(place) >= pixels, 0)) continue;
+    BELLOWS_UNROLL
+    for (int i = 0; i < kPixels; ++i, place += step, from += step * line.channels) {
+      if (AtEdge && static_cast<uint64_t>(place) >= pixels) continue;
       const Floats pixel = part.read(from);
       BELLOWS_UNROLL
       for (int p = 0; p < Positions; ++p) {
@@ -50,26 +49,53 @@ struct TapTile {
       }
     }
   }
+
+  /// A tile walks across its pixels, which the processor does not foresee. So each vector of
+  /// channels fetches its share of the next tile's, in a row that has one for each position.
+  [[gnu::always_inline]] void fetch_next(const float* row, int64_t channel) const {
+    const float* share = row + (first + Positions) * line.channels + channel * Positions;
+    BELLOWS_UNROLL
+    for (int i = 0; i < Positions * kLanes; i += 16) __builtin_prefetch(share + i);
+  }
+
+  /// The same for the rows of the image that no earlier line has read.
+  [[gnu::always_inline]] void fetch_next_pixels(int64_t channel) const {
+    if (line.row_count < Stride) return;
+    const int64_t skipped = ((first + Positions) * line.channels + channel * Positions) * Stride;
+    BELLOWS_UNROLL
+    for (int back = 1; back <= Stride; ++back) {
+      const float* share = line.rows[line.row_count - back].pixels + skipped;
+      BELLOWS_UNROLL
+      for (int i = 0; i < Positions * Stride * kLanes; i += 16) __builtin_prefetch(share + i);
+    }
+  }
 };
 
-/// A tile walks its pixels across, which the processor does not foresee. So each vector of channels
-/// fetches its share of the floats that the next tile will be the first to touch.
-BELLOWS_INLINE void fetch_share(const float* next, int64_t pixels, int64_t channel) {
-  for (int64_t i = 0; i < pixels * kLanes; i += 16) __builtin_prefetch(next + channel * pixels + i);
+template <typename Tile, typename Visit>
+[[gnu::noinline]] void cover_channels(const TapLine line, int64_t first, Visit visit) {
+  const Tile tile{line, first};
+  int64_t c = 0;
+  for (; c + kLanes <= line.channels; c += kLanes) visit(tile, Channels<false>{c});
+  if (c < line.channels) visit(tile, Channels<true>{c, static_cast<int>(line.channels - c)});
 }
 
 template <int Taps, int Stride, typename Visit>
-BELLOWS_INLINE void cover_line(const TapLine& line, Visit visit) {
-  const auto cover_channels = [&](auto tile) __attribute__((always_inline)) {
-    int64_t c = 0;
-    for (; c + kLanes <= line.channels; c += kLanes) visit(tile, Channels<false>{c});
-    if (c < line.channels) visit(tile, Channels<true>{c, static_cast<int>(line.channels - c)});
-  };
+void cover_line(const TapLine& line, Visit visit) {
   // Seven sums, seven factors and a pixel fit the registers of every instruction set.
+  constexpr int kWide = 7;
+  const auto is_inside = [&](int64_t p) {
+    return line.row_count > 0 && line.rows[0].origin + p * line.stride >= 0 &&
+           line.rows[line.row_count - 1].origin + (p + kWide - 1) * line.stride + Taps <=
+               line.pixels;
+  };
   int64_t p = 0;
-  for (; p + 7 <= line.positions; p += 7) cover_channels(TapTile<7, Taps, Stride>{line, p});
-  for (; p + 3 <= line.positions; p += 3) cover_channels(TapTile<3, Taps, Stride>{line, p});
-  for (; p < line.positions; ++p) cover_channels(TapTile<1, Taps, Stride>{line, p});
+  for (; p + kWide <= line.positions; p += kWide) {
+    is_inside(p) ? cover_channels<TapTile<kWide, Taps, Stride, false>>(line, p, visit)
+                 : cover_channels<TapTile<kWide, Taps, Stride, true>>(line, p, visit);
+  }
+  for (; p + 3 <= line.positions; p += 3)
+    cover_channels<TapTile<3, Taps, Stride, true>>(line, p, visit);
+  for (; p < line.positions; ++p) cover_channels<TapTile<1, Taps, Stride, true>>(line, p, visit);
 }
 
 template <int Taps = kMostTapsInRow, typename Visit>
@@ -81,23 +107,12 @@ void for_each_tap_tile(const TapLine& line, Visit visit) {
   cover_line<Taps, 1>(line, visit);
 }
 
-template <typename Tile>
-BELLOWS_INLINE void fetch_next_pixels(const Tile& tile, int64_t channel) {
-  const TapLine& line = tile.line;
-  const int64_t pixels = Tile::kPositions * line.stride;
-  if (line.stride > 2) return;
-  for (const TapRow* row = line.rows + line.row_count - lesser(line.row_count, line.stride);
-       row < line.rows + line.row_count; ++row) {
-    const int64_t place = row->origin + tile.first * line.stride + pixels + line.taps - 1;
-    fetch_share(row->pixels + place * line.channels, pixels, channel);
-  }
-}
-
-inline void sum_taps(const TapLine& given, const float* factors, float* target,
+inline void sum_taps(const TapLine& whole, const float* factors, float* target,
                      int64_t target_stride) {
-  const TapLine line = given;
-  for_each_tap_tile(line, [&]<typename Tile>(Tile tile, auto part) __attribute__((always_inline)) {
-    fetch_next_pixels(tile, part.first);
+  for_each_tap_tile(whole, [=]<typename Tile>(Tile tile, auto part) __attribute__((always_inline)) {
+    const TapLine& line = tile.line;
+    tile.fetch_next_pixels(part.first);
+    if (target_stride == line.channels) tile.fetch_next(target, part.first);
     Floats sums[Tile::kPositions] = {};
     for (const TapRow* row = line.rows; row < line.rows + line.row_count; ++row) {
       Floats own[Tile::kTaps];
@@ -115,12 +130,12 @@ inline void sum_taps(const TapLine& given, const float* factors, float* target,
   });
 }
 
-inline void add_products(const TapLine& given, const float* factors, float* totals) {
-  const TapLine line = given;
-  for_each_tap_tile(line, [&]<typename Tile>(Tile tile, auto part) __attribute__((always_inline)) {
-    fetch_next_pixels(tile, part.first);
+inline void add_products(const TapLine& whole, const float* factors, float* totals) {
+  for_each_tap_tile(whole, [=]<typename Tile>(Tile tile, auto part) __attribute__((always_inline)) {
+    const TapLine& line = tile.line;
+    tile.fetch_next_pixels(part.first);
     const float* first = factors + tile.first * line.channels;
-    fetch_share(first + Tile::kPositions * line.channels, Tile::kPositions, part.first);
+    tile.fetch_next(factors, part.first);
     Floats own[Tile::kPositions];
     BELLOWS_UNROLL
     for (int p = 0; p < Tile::kPositions; ++p) own[p] = part.read(first + p * line.channels);

@@ -14,7 +14,7 @@
 #define BELLOWS_INLINE [[gnu::always_inline]] inline
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define BELLOWS_UNROLL _Pragma("GCC unroll 16")
+#define BELLOWS_UNROLL _Pragma("GCC unroll 32")
 
 namespace bellows::cpu::BELLOWS_ISA {
 
