@@ -1,9 +1,12 @@
 """Convolution, pooling, padding and resampling."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+import torch_bellows
 from tests.against_eager import (
     CANCELLING_SUMS,
     cases,
@@ -13,6 +16,7 @@ from tests.against_eager import (
     randint,
     randn,
 )
+from tests.compare import assert_same
 
 SIGNAL, IMAGE, VOLUME = randn(2, 4, 9), randn(2, 4, 6, 8), randn(2, 4, 4, 5, 6)
 CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
@@ -42,6 +46,34 @@ CHANNELS_LAST = IMAGE.contiguous(memory_format=torch.channels_last)
 )
 def test_convolution(case):
     check(*case, gradient_room=CANCELLING_SUMS)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolution_between_padding_and_cropping(seed):
+    draw = random.Random(seed)
+    axes, groups = draw.choice([1, 2, 2, 3]), draw.choice([1, 1, 2, 32])
+    window, stride, padding = draw.choice([1, 3, 3, 4]), draw.choice([1, 1, 2]), draw.randrange(2)
+    margins = [draw.choice([0, 1, 2, 5]) for _ in range(2 * axes)]
+    fill = draw.choice([0, 0, 0, 1.5])
+    convolve = getattr(F, f"conv{axes}d")
+    transpose = getattr(F, f"conv_transpose{axes}d")
+
+    def function(x, w):
+        y = convolve(F.pad(x, margins, value=fill), w, None, stride, padding, groups=groups)
+        return y, transpose(x, w, None, stride, groups=groups)[..., 1:-1]
+
+    x, w = randn(2, 32, *[5, 4, 7][:axes]), randn(32, 32 // groups, *[window] * axes)
+    check(function, x.round().clamp(-1, 1), w.round().clamp(-1, 1), gradient_room=CANCELLING_SUMS)
+
+
+def test_padding_that_changes_stops_planning():
+    x, w = randn(2, 4, 9), randn(3, 4, 3)
+    for turn, (margin, fill) in enumerate([(20, 0), (21, 0), (20, 1), (22, 0), (23, 2)]):
+        if turn == 3:
+            plans = torch_bellows.counters()["plans"]
+        actual = F.conv1d(F.pad(x.to("bellows"), (margin, 0), value=fill), w.to("bellows"))
+        assert_same(actual, F.conv1d(F.pad(x, (margin, 0), value=fill), w))
+    assert torch_bellows.counters()["plans"] == plans
 
 
 @cases(

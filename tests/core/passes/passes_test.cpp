@@ -197,6 +197,28 @@ TEST_F(Passes, AttentionReadsEachHeadOfAGroupOnce) {
   }
 }
 
+TEST_F(Passes, AConvolutionAbsorbsPaddingWithZerosAlone) {
+  for (const int fill : {0, 1}) {
+    const Value margin = broadcast_to(constant(fill, DType::F32), {1, 2, 4, 3});
+    const Value images = concat({margin, random({1, 4, 4, 3})}, 1);
+    const Value root =
+        convolution_and_gradients(images, random({5, 2, 2, 3}), random({1, 5, 3, 5}))[0];
+    EXPECT_EQ(operand_of(root, 0).prim, fill == 0 ? Prim::Input : Prim::Concat);
+    EXPECT_EQ(operand_of(root, 0, {}).prim, Prim::Concat);
+  }
+}
+
+TEST_F(Passes, AGradientIsCroppedOnlyIfNothingElseUsesIt) {
+  const auto gradient = [&] {
+    return convolution_and_gradients(random({1, 6, 4, 3}), random({5, 2, 2, 3}),
+                                     random({1, 5, 3, 5}))[1];
+  };
+  const Value whole = gradient();
+  EXPECT_EQ(occurrences(optimized({exp(slice(whole, 1, 2, 3))}, kAsStored), Prim::Slice), 1);
+  const Value alone = exp(slice(gradient(), 1, 2, 3));
+  EXPECT_EQ(occurrences(optimized({alone}, kAsStored), Prim::Slice), 0);
+}
+
 TEST_F(Passes, AWiderWindowFailsTheGuardOnce) {
   for (const int window : {1, 2, 1, 2}) {
     const Value x = holding(DType::F32, {1, 2, 2, 1}, {1, 2, 3, 4});

@@ -112,6 +112,11 @@ class LaunchMaker {
       return launch.views.emplace_back();
     }
     std::optional<View> view = values_.view_of(id, launch.after);
+    // A transpose costs such a routine nothing, and would make the copy slow.
+    if (!view && needs == Needs::Strided && operand.prim == Prim::Permute) {
+      values_.store_row_major(operand.operands[0]);
+      view = values_.view_of(id, launch.after);
+    }
     const bool is_usable = view && is_usable_as(*view, needs);
     if (!is_usable && !values_.is_stored(id)) {
       values_.store_row_major(id);

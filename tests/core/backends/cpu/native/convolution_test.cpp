@@ -1,6 +1,7 @@
 #include "bellows/backends/cpu/native/convolution/convolution.h"
 
 #include "bellows/backends/cpu/native/convolution/winograd.h"
+#include "bellows/backends/cpu/native/kernels.h"
 #include "support.h"
 
 namespace bellows::cpu::native_test {
@@ -114,6 +115,24 @@ TEST_P(Convolutions, TakesAnyGeometry) {
     check({windows, kWidths[random() % 4], kWidths[random() % 4]}, true, random);
     const int64_t channels = turn % 5 == 0 ? 83 : kWidths[random() % 4];
     check({windows, channels, channels}, false, random);
+  }
+}
+
+TEST_P(Convolutions, SlidesWindowsOfEachWidthWithAnyPaddingAtEitherEnd) {
+  std::mt19937 random(1);
+  const Threads threads(2);
+  for (int64_t taps = 1; taps <= kMostTapsInRow + 1; ++taps) {
+    for (const int64_t stride : {1, 2, 3}) {
+      SCOPED_TRACE(testing::Message() << taps << " taps, stride " << stride);
+      const auto axis = [&](int64_t positions) {
+        const auto pixels = static_cast<int64_t>(positions * stride + random() % taps);
+        return Axis{pixels, positions, taps,
+                    stride, 1,         -static_cast<int64_t>(random() % (taps + 1))};
+      };
+      const Windows windows{1, {Axis{}, axis(2), axis(26)}};
+      check({windows, 19, 19}, false, random);
+      check({windows, 3, 5}, true, random);
+    }
   }
 }
 
