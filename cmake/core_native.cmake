@@ -9,7 +9,8 @@ endif()
 
 # GCC vectorizes loops of unknown length only at -O3.
 set_source_files_properties(${native_dir}/nonzero.cpp ${native_dir}/sort.cpp
-  ${native_dir}/zero_rows.cpp ${native_dir}/portable/regions.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  ${native_dir}/tile_product.cpp ${native_dir}/zero_rows.cpp ${native_dir}/portable/regions.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 
 # Whether a box survives can turn on one rounding, so no product may be fused into a sum.
 set_source_files_properties(${native_dir}/portable/suppression.cpp

@@ -92,6 +92,12 @@ def test_attention(options):
     check(lambda *qkv: F.scaled_dot_product_attention(*qkv, **options), *operands)
 
 
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(32, 128, 128), (77, 547, 130)])
+def test_bfloat16_products_of_the_size_that_takes_tiles(rows, depth, columns):
+    x, weight = (randint(3, n, depth, seed=n).bfloat16() - 1 for n in (rows, columns))
+    check(F.linear, x, weight)
+
+
 def _repeat_by_expanding(x):
     batch, heads, tokens, depth = x.shape
     return x[:, :, None].expand(batch, heads, 6 // heads, tokens, depth).flatten(1, 2)

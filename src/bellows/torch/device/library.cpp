@@ -1,6 +1,8 @@
 #include "bellows/torch/device/library.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/native/CPUBlas.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/empty.h>
@@ -8,6 +10,8 @@
 #include <ATen/ops/matmul.h>
 #include <ATen/record_function.h>
 
+#include "bellows/backends/cpu/native/tile_product.h"
+#include "bellows/backends/cpu/target/host.h"
 #include "bellows/torch/tensor/boundary.h"
 
 namespace bellows {
@@ -47,6 +51,27 @@ at::Tensor convolve(Prim prim, const ConvolutionAttrs& attrs, const at::Tensor& 
   return (of_input ? input : weight).movedim(1, -1);
 }
 
+class TorchTiles final : public cpu::TileKernel {
+ public:
+  void multiply(int64_t depth, const uint16_t* left, const uint16_t* right, float* sums,
+                bool accumulate) const override {
+    at::native::cpublas::brgemm(kRows, kColumns, depth, kLeftStride, kColumns, kColumns, accumulate,
+                                reinterpret_cast<const at::BFloat16*>(left),
+                                reinterpret_cast<const at::BFloat16*>(right), sums);
+  }
+
+  void release() const override { at::native::cpublas::brgemm_release(); }
+
+  // What the kernel takes depends on how libtorch was built and is set up, and it cannot be asked.
+  bool works() const {
+    try {
+      return cpu::gives_right_products(*this);
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+};
+
 class TorchLibrary final : public cpu::Library {
  public:
   Memory run(Prim prim, DType dtype, const Attrs& attrs, ArrayRef<cpu::StridedData> operands,
@@ -71,6 +96,13 @@ class TorchLibrary final : public cpu::Library {
     } catch (const c10::Error& error) {
       throw Error(ErrorKind::Runtime, error.what_without_backtrace());
     }
+  }
+
+  const cpu::TileKernel* tile_kernel() override {
+    if (!cpu::has_bfloat16_products() || !at::globalContext().userEnabledMkldnn()) return nullptr;
+    static const TorchTiles tiles;
+    static const bool works = tiles.works();
+    return works ? &tiles : nullptr;
   }
 };
 

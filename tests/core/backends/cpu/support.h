@@ -21,6 +21,9 @@ class CpuTest : public testing::Test {
  protected:
   static inline const Options kOptions{.check = true};
 
+  explicit CpuTest(cpu::Library* library = nullptr)
+      : runtime_(kOptions, cpu::make_backend(kOptions, &pool_, library)) {}
+
   static int64_t count(EventKind kind) { return runtime().events.count(kind); }
 
   static Value holding(DType dtype, ArrayRef<Size> shape, const std::vector<double>& elements) {
@@ -72,7 +75,7 @@ class CpuTest : public testing::Test {
   };
 
   TakingTurns pool_;
-  Runtime runtime_{kOptions, cpu::make_backend(kOptions, &pool_, nullptr)};
+  Runtime runtime_;
 };
 
 }  // namespace bellows

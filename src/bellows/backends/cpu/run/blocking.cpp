@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "bellows/backends/cpu/plan/routine_splits.h"
+#include "bellows/backends/cpu/run/routines.h"
 #include "bellows/support/rounding.h"
 #include "bellows/support/threads.h"
 
@@ -158,6 +159,7 @@ bool must_run_alone(const Launch& launch, Execution& execution) {
   const int64_t rows = execution.size(launch.rows);
   if (launch.splits_columns) return execution.size(launch.shape[0]) > kProductBlockRows;
   if (!meets_weight(launch)) return false;
+  if (tile_kernel_for(launch, execution)) return true;
   const auto [height, width] = weight_of(launch, execution);
   const int64_t threads = std::min<int64_t>(2, threads_wanted_by(launch, execution));
   const int64_t least = launch.split == Split::Accumulate ? kProductBlockRows : kRowMultiple;

@@ -20,7 +20,8 @@ struct Blocking {
 };
 
 /// Whether a launch is better run by itself: a product with so few rows that moving its weight
-/// through each thread's cache would cost more than keeping the rows there saves.
+/// through each thread's cache would cost more than keeping the rows there saves, or one that
+/// goes to the processor's bfloat16 instructions.
 bool must_run_alone(const Launch& launch, Execution& execution);
 
 /// How many threads a launch's work repays.

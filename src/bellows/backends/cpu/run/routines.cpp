@@ -8,6 +8,7 @@
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/nonzero.h"
 #include "bellows/backends/cpu/native/recurrence.h"
+#include "bellows/backends/cpu/native/tile_product.h"
 #include "bellows/backends/cpu/native/zero_rows.h"
 #include "bellows/backends/cpu/run/kept_weight.h"
 #include "bellows/backends/cpu/run/portable_routines.h"
@@ -45,6 +46,10 @@ void run_product(const Launch& launch, Execution& execution) {
   };
   KeptWeight kept(launch.views[1], execution);
   float* result = floats(execution, launch.writes[0].buffer);
+  const TileKernel* tiles = row == 0 ? tile_kernel_for(launch, execution) : nullptr;
+  if (tiles &&
+      multiply_in_tiles(*tiles, as_floats(matrix(0, left, 0)), matrix(1, right, 0), &kept, result))
+    return;
   for (int64_t batch = 0; batch < (row == 0 ? 1 : left.shape[0]); ++batch) {
     multiply_whole(as_floats(matrix(0, left, batch)), matrix(1, right, batch),
                    row == 0 ? &kept : nullptr,
@@ -215,6 +220,15 @@ void run_recurrence(const Launch& launch, Execution& execution) {
 }
 
 }  // namespace
+
+const TileKernel* tile_kernel_for(const Launch& product, Execution& execution) {
+  const View& right = product.views[1];
+  const bool suits =
+      suits_tiles(execution.size(product.shape[0]), {.dtype = execution.buffer(right.buffer).dtype,
+                                                     .rows = execution.size(right.shape[0]),
+                                                     .columns = execution.size(right.shape[1])});
+  return suits && execution.library ? execution.library->tile_kernel() : nullptr;
+}
 
 void run_routine(const Launch& launch, Execution& execution) {
   switch (launch.kind) {

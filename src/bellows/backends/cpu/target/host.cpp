@@ -32,6 +32,14 @@ InstructionSet instruction_set() {
   return detected;
 }
 
+bool has_bfloat16_products() {
+#if defined(__x86_64__)
+  return instruction_set() == InstructionSet::Avx512 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 std::string instruction_set_name() {
   switch (instruction_set()) {
     case InstructionSet::Sse:

@@ -14,4 +14,7 @@ std::string instruction_set_name();
 /// How many 32-bit elements a vector register holds.
 int vector_lanes();
 
+/// AVX-512 BF16, which each processor with AMX has too.
+bool has_bfloat16_products();
+
 }  // namespace bellows::cpu

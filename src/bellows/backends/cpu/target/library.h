@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bellows/backends/cpu/target/tile_kernel.h"
 #include "bellows/ir/attrs.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/support/containers.h"
@@ -20,6 +21,9 @@ class Library {
   /// Computes a primitive, and returns its dense row-major result. No extent is zero.
   virtual Memory run(Prim prim, DType dtype, const Attrs& attrs, ArrayRef<StridedData> operands,
                      ArrayRef<int64_t> shape) = 0;
+
+  /// Null where the processor has no instructions for bfloat16.
+  virtual const TileKernel* tile_kernel() = 0;
 };
 
 }  // namespace bellows::cpu
