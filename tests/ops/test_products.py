@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import torch_bellows
 from tests.against_eager import cases, check, check_error, check_over_counts, randint, randn
 from tests.compare import assert_same
 from tests.memory.peaks import PeakMemory
@@ -96,6 +97,38 @@ def test_attention(options):
 def test_bfloat16_products_of_the_size_that_takes_tiles(rows, depth, columns):
     x, weight = (randint(3, n, depth, seed=n).bfloat16() - 1 for n in (rows, columns))
     check(F.linear, x, weight)
+
+
+ROW_SELECTIONS = {
+    "last": lambda y, x: y[:, -1],
+    "first text": lambda y, x: y[0, 3:5],
+    "none": lambda y, x: y[:, :0],
+    "strided": lambda y, x: y[:, 1::7],
+    "mask": lambda y, x: y[x[..., 0] > 1.5],
+    "flat mask": lambda y, x: y.flatten(0, 1)[x.flatten(0, 1)[:, 0] > 1.5],
+    "after more work": lambda y, x: (y.tanh() * x[..., :1] - 2)[:, -2:],
+}
+
+
+@cases(ROW_SELECTIONS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+def test_rows_selected_from_a_product(case, dtype):
+    operands = randn(2, 15, 8, dtype=dtype), randn(6, 8, dtype=dtype), randn(6, dtype=dtype)
+    for gradients in (False, True):
+        check(lambda x, w, b: case(F.linear(x, w, b), x), *operands, gradients=gradients)
+
+
+@cases(ROW_SELECTIONS)
+def test_rows_that_are_dropped_are_not_multiplied(case):
+    weight = randn(5000, 8).to("bellows")
+    plans = []
+    for length in (200, 231, 217, 240):
+        x = randn(2, length, 8).to("bellows")
+        with PeakMemory() as peak:
+            case(F.linear(x, weight), x).exp().cpu()
+        assert peak.bytes < 2 * length * 5000 * 4 / 2
+        plans.append(torch_bellows.counters()["plans"])
+    assert plans[-1] == plans[1]
 
 
 def _repeat_by_expanding(x):

@@ -12,6 +12,7 @@ std::vector<Pass> passes_for(PassTarget target) {
   std::vector<Pass> passes{{"scatter_slice_sums", scatter_slice_sums}};
   if (target.has_free_reshapes) {
     passes.push_back({"multiply_pointwise_convolutions", multiply_pointwise_convolutions});
+    passes.push_back({"select_rows_first", select_rows_first});
   }
   if (target.reads_operands_as_stored) {
     passes.push_back({"absorb_zero_padding", absorb_zero_padding});

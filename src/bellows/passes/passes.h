@@ -19,6 +19,10 @@ namespace bellows {
 [[nodiscard]] Program multiply_pointwise_convolutions(const Program& program,
                                                       Assumptions& assumptions);
 
+/// Multiplies only the rows that a slice or a mask takes from a product, as in `logits[:, -1]`, if
+/// nothing else uses the product. Elementwise work between the two moves as well.
+[[nodiscard]] Program select_rows_first(const Program& program, Assumptions& assumptions);
+
 /// Gives a convolution its images from before they were joined with zeros, and has it compute only
 /// the part of its input's gradient that a slice takes. Its padding may then differ at the two
 /// ends.
