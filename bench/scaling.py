@@ -1,6 +1,7 @@
 """Compares peak memory and step time with eager PyTorch, at the usual batch and at ten times it.
 
     python bench/scaling.py [WORKLOAD ...]
+    python bench/scaling.py bert_base        one of full_size.py, at its usual batch alone
 
 Each figure comes from a process of its own. Memory is the growth of the peak resident size from
 just before the model is built, with the libraries loaded and a tiny model already trained.
@@ -14,12 +15,14 @@ import sys
 import time
 from pathlib import Path
 
+import full_size
 import torch
-from workloads import WORKLOADS
+import workloads
 
-NAMES = [name for name in WORKLOADS if name not in ("tiny_mlp", "jagged_encoder")]
+WORKLOADS = workloads.WORKLOADS | full_size.WORKLOADS
+NAMES = [name for name in workloads.WORKLOADS if name not in ("tiny_mlp", "jagged_encoder")]
 # The first would grow with the square of its batch, and the second has its size built in.
-FIXED_BATCH = ("molecule_net", "radiance_field")
+FIXED_BATCH = ("molecule_net", "radiance_field", *full_size.WORKLOADS)
 STEPS = 4
 
 
