@@ -7,6 +7,7 @@
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/alias_ops.h>
+#include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/as_strided_ops.h>
 #include <ATen/ops/bmm_ops.h>
 #include <ATen/ops/div_ops.h>
@@ -20,6 +21,7 @@
 #include <ATen/ops/permute_ops.h>
 #include <ATen/ops/pow_ops.h>
 #include <ATen/ops/relu_ops.h>
+#include <ATen/ops/select_native.h>
 #include <ATen/ops/select_ops.h>
 #include <ATen/ops/sigmoid_ops.h>
 #include <ATen/ops/slice_ops.h>
@@ -94,6 +96,17 @@ struct General {
   c10::KernelFunction kernel;
 };
 
+// Loops over `x[i]` spend much of their time on the stock kernel's call of `as_strided`.
+template <typename Tensor>
+at::Tensor select_directly(const Tensor& self, int64_t dim, const c10::SymInt& index) {
+  const int64_t place = index.maybe_as_int().value_or(-1);
+  bool is_usual = dim == 0 && self.dim() > 0 && place >= 0 && place < self.sizes()[0];
+  if constexpr (requires { self.has_names(); }) is_usual &= !self.has_names();
+  if (!is_usual) return at::native::select_symint(self, dim, index);
+  return at::native::as_strided_tensorimpl(self, self.sizes().slice(1), self.strides().slice(1),
+                                           self.storage_offset() + place * self.strides()[0]);
+}
+
 template <typename Op, typename Signature>
 class StaticKernel;
 
@@ -113,6 +126,8 @@ class StaticKernel<Op, Returned(Arguments...)> final : public c10::OperatorKerne
     prepare_thread();
     if constexpr (std::is_same_v<Op, at::_ops::_local_scalar_dense>) {
       return read_scalar(arguments...);
+    } else if constexpr (std::is_same_v<Op, at::_ops::select_int>) {
+      return select_directly(arguments...);
     } else {
       return Op::redispatch(c10::DispatchKeySet(c10::DispatchKey::CPU),
                             std::forward<Arguments>(arguments)...);
