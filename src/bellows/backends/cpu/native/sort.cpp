@@ -267,7 +267,7 @@ void sort_by_groups(const Key* keys, int64_t length, Spread<Key> spread, int thr
                     int64_t* positions) {
   constexpr int64_t kLeastGroup = 128;
   const auto digit = Digit<Key>::highest(
-      spread, std::min<int>(kWidestDigit, std::bit_width(uint64_t(length / kLeastGroup))));
+      spread, std::clamp<int>(std::bit_width(uint64_t(length / kLeastGroup)), 1, kWidestDigit));
   const int64_t groups = digit.values();
   const Scratch<int64_t> places(threads * groups);
   const Scratch<Entry<Key>> grouped(length);
