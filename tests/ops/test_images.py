@@ -58,12 +58,23 @@ def test_convolution_between_padding_and_cropping(seed):
     convolve = getattr(F, f"conv{axes}d")
     transpose = getattr(F, f"conv_transpose{axes}d")
 
-    def function(x, w):
-        y = convolve(F.pad(x, margins, value=fill), w, None, stride, padding, groups=groups)
-        return y, transpose(x, w, None, stride, groups=groups)[..., 1:-1]
+    def whole_numbers(*shape):
+        """Their sums are exact, in whichever order a processor's kernels take them."""
+        return randn(*shape).round().clamp(-2, 2)
 
-    x, w = randn(2, 32, *[5, 4, 7][:axes]), randn(32, 32 // groups, *[window] * axes)
-    check(function, x.round().clamp(-1, 1), w.round().clamp(-1, 1), gradient_room=CANCELLING_SUMS)
+    def function(x, w):
+        x, w = x.requires_grad_(), w.requires_grad_()
+        y = convolve(F.pad(x, margins, value=fill), w, None, stride, padding, groups=groups)
+        results = y, transpose(x, w, None, stride, groups=groups)[..., 1:-1]
+        upstream = [whole_numbers(*result.shape).to(x.device) for result in results]
+        gradients = torch.autograd.grad(results, (x, w), upstream)
+        return [result.detach() for result in results], [g.contiguous() for g in gradients]
+
+    x, w = (
+        whole_numbers(2, 32, *[5, 4, 7][:axes]),
+        whole_numbers(32, 32 // groups, *[window] * axes),
+    )
+    check(function, x, w, gradients=False)
 
 
 def test_padding_that_changes_stops_planning():
