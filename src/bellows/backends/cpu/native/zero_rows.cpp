@@ -1,7 +1,9 @@
 #include "bellows/backends/cpu/native/zero_rows.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numbers>
 
 #include "bellows/backends/cpu/native/matrix.h"
 #include "bellows/backends/cpu/native/scratch.h"
@@ -47,13 +49,20 @@ int64_t rows_worth_skipping(int64_t rows, int64_t depth, int64_t columns) {
   return 2 + rows * kCostOfCopy / depth + rows * kCostOfCopy / columns;
 }
 
-// A row's first element tells of most rows, and looking at it is all that a dense product pays.
+// A sample is all that a dense product pays. It takes whole rows, since after a ReLU half of all
+// elements are zero, and steps by the golden ratio, which no length of sequence is in step with.
 bool may_have_zero_rows(const Matrix& matrix, int64_t wanted) {
   if (wanted >= matrix.rows || matrix.column_stride != 1) return false;
-  int64_t candidates = 0;
-  for (int64_t row = 0; row < matrix.rows; ++row)
-    candidates += matrix.data[row * matrix.row_stride] == 0;
-  return candidates >= wanted;
+  const int64_t sampled = std::min<int64_t>(4 * matrix.rows / wanted, 32);
+  const auto rows = static_cast<double>(matrix.rows);
+  int64_t zeros = 0;
+  double place = 0;
+  for (int64_t i = 0; i < sampled; ++i) {
+    zeros += is_zero_row(matrix, static_cast<int64_t>(place * rows));
+    place += std::numbers::phi - 1;
+    if (place >= 1) place -= 1;
+  }
+  return 2 * zeros * matrix.rows >= wanted * sampled;
 }
 
 template <typename Visit>
