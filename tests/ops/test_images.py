@@ -77,6 +77,19 @@ def test_convolution_between_padding_and_cropping(seed):
     check(function, x, w, gradients=False)
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(16, 1), (16, 16), (128, 1)])
+def test_an_infinity_that_meets_explicit_padding_gives_nan(channels, groups):
+    def function(x, w, upstream):
+        y = F.conv2d(F.pad(x, (1, 1, 1, 1)), w.requires_grad_(), groups=groups)
+        return y.detach(), torch.autograd.grad(y, w, upstream)[0].contiguous()
+
+    x, w = torch.ones(2, channels, 14, 14), torch.ones(channels, channels // groups, 3, 3)
+    upstream = x.clone()
+    w[0, 0, 0, 0] = upstream[0, 1, 0, 0] = torch.inf
+    assert all(result.isnan().any() for result in function(x, w.clone(), upstream))
+    check(function, x, w, upstream, gradients=False)
+
+
 def test_padding_that_changes_stops_planning():
     x, w = randn(2, 4, 9), randn(3, 4, 3)
     for turn, (margin, fill) in enumerate([(20, 0), (21, 0), (20, 1), (22, 0), (23, 2)]):

@@ -16,6 +16,8 @@ class Absorber {
   /// A convolution, or its weight's gradient, that reads its images from before they were padded.
   void read_unpadded(Instruction& convolution) {
     auto attrs = convolution.attrs.as<ConvolutionAttrs>();
+    // The depthwise routine skips its padding, so an infinity would not meet a zero and give NaN.
+    if (attrs.groups != 1) return;
     int& images = convolution.operands[convolution.prim == Prim::Convolution ? 0 : 1];
     const auto unpadded =
         without_zeros(images, dims_between(1, convolution.rank() - 1), convolution, attrs.padding);

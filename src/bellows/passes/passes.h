@@ -23,9 +23,9 @@ namespace bellows {
 /// nothing else uses the product. Elementwise work between the two moves as well.
 [[nodiscard]] Program select_rows_first(const Program& program, Assumptions& assumptions);
 
-/// Gives a convolution its images from before they were joined with zeros, and has it compute only
-/// the part of its input's gradient that a slice takes. Its padding may then differ at the two
-/// ends.
+/// Gives a convolution of one group its images from before they were joined with zeros. Has it, or
+/// a depthwise one, compute only the part of its input's gradient that a slice takes. Its padding
+/// may then differ at the two ends.
 [[nodiscard]] Program absorb_zero_padding(const Program& program, Assumptions& assumptions);
 
 /// Gives attention its keys and values from before each head was repeated for a group of queries.
