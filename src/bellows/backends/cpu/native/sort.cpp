@@ -157,7 +157,9 @@ struct Digit {
   int shift;
   int bits;
 
-  static Digit highest(const Spread<Key>& spread, int bits) {
+  /// At least one bit, or the shift could be the key's whole width.
+  static Digit highest(const Spread<Key>& spread, int wanted_bits) {
+    const int bits = std::clamp(wanted_bits, 1, kWidestDigit);
     return {spread.least, std::max(spread.bits - bits, 0), std::min(spread.bits, bits)};
   }
 
@@ -266,8 +268,7 @@ template <typename Key>
 void sort_by_groups(const Key* keys, int64_t length, Spread<Key> spread, int threads, int64_t kept,
                     int64_t* positions) {
   constexpr int64_t kLeastGroup = 128;
-  const auto digit = Digit<Key>::highest(
-      spread, std::clamp<int>(std::bit_width(uint64_t(length / kLeastGroup)), 1, kWidestDigit));
+  const auto digit = Digit<Key>::highest(spread, std::bit_width(uint64_t(length / kLeastGroup)));
   const int64_t groups = digit.values();
   const Scratch<int64_t> places(threads * groups);
   const Scratch<Entry<Key>> grouped(length);
@@ -320,25 +321,21 @@ void sort_row(const Key* keys, int64_t length, int64_t kept, int64_t* positions)
 /// to be compared.
 template <typename Key>
 int64_t select_one(const Key* keys, int64_t length, int64_t place) {
-  const auto [least, bits] = spread_of(keys, length);
-  const int digit_bits =
-      std::min({bits, kWidestDigit, static_cast<int>(std::bit_width(uint64_t(length) / 8))});
-  const auto digit_of = [=, least = least, shift = bits - std::max(digit_bits, 1)](Key key) {
-    return (key - least) >> shift;
-  };
-  const Scratch<int64_t> scratch(2 << digit_bits);
+  const auto digit =
+      Digit<Key>::highest(spread_of(keys, length), std::bit_width(uint64_t(length) / 8));
+  const Scratch<int64_t> scratch(digit.values());
   int64_t* counts = scratch.data();
-  std::fill_n(counts, 2 << digit_bits, 0);
-  for (int64_t i = 0; i < length; ++i) ++counts[digit_of(keys[i])];
-  Key digit = 0;
-  for (; place >= counts[digit]; ++digit) place -= counts[digit];
+  std::fill_n(counts, digit.values(), 0);
+  for (int64_t i = 0; i < length; ++i) ++counts[digit.of(keys[i])];
+  int64_t group = 0;
+  for (; place >= counts[group]; ++group) place -= counts[group];
 
-  const Scratch<Entry<Key>> candidates(counts[digit] + 1);
+  const Scratch<Entry<Key>> candidates(counts[group] + 1);
   Entry<Key>* entries = candidates.data();
   int64_t count = 0;
   for (int64_t i = 0; i < length; ++i) {
     entries[count] = make_entry(keys[i], i);
-    count += digit_of(keys[i]) == digit;
+    count += digit.of(keys[i]) == group;
   }
   std::nth_element(entries, entries + place, entries + count);
   return position_of<Key>(entries[place]);
