@@ -17,14 +17,6 @@ constexpr int64_t kColumns = TileKernel::kColumns;
 constexpr int64_t kMostDepth = TileKernel::kMostDepth;
 constexpr int64_t kLeftTile = kRows * TileKernel::kLeftStride;
 
-/// Gives each thread a range of `count` items.
-void share_out(int threads, int64_t count, FunctionRef<void(int64_t)> task) {
-  const auto used = static_cast<int>(std::min<int64_t>(threads, count));
-  run_tasks(used, [&](int thread) {
-    for (int64_t i = count * thread / used; i < count * (thread + 1) / used; ++i) task(i);
-  });
-}
-
 /// Writes one left tile, with zeros around a small matrix. Returns whether no bit was lost.
 bool narrow(const Matrix& part, uint16_t* tile) {
   const Scratch<float> floats(part.column_stride == 1 ? 0 : kRows * kMostDepth);

@@ -67,10 +67,7 @@ bool may_have_zero_rows(const Matrix& matrix, int64_t wanted) {
 
 template <typename Visit>
 void for_each_row(int64_t rows, int64_t columns, Visit visit) {
-  const int threads = threads_for_multiplications(8 * static_cast<double>(rows * columns));
-  run_tasks(threads, [&](int thread) {
-    for (int64_t i = rows * thread / threads; i < rows * (thread + 1) / threads; ++i) visit(i);
-  });
+  share_out(threads_for_multiplications(8 * static_cast<double>(rows * columns)), rows, visit);
 }
 
 /// A copy of some rows.
