@@ -24,11 +24,14 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  # Without this sloppiness, ccache keeps nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+      CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
 include(cmake/linker.cmake)
 include(cmake/llvm.cmake)
+include(cmake/precompiled_headers.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   src/bellows/support/*.cpp src/bellows/ir/*.cpp src/bellows/passes/*.cpp src/bellows/schedule/*.cpp
@@ -40,6 +43,7 @@ file(GLOB core_parts CONFIGURE_DEPENDS cmake/core_*.cmake)
 foreach(part ${core_parts})
   include(${part})
 endforeach()
+precompile_headers(bellows_core)
 
 if(BELLOWS_TORCH)
   include(cmake/extension.cmake)
@@ -51,4 +55,5 @@ if(BELLOWS_TESTS)
   add_executable(core_tests ${test_sources})
   target_compile_options(core_tests PRIVATE $<$<CONFIG:Release>:-O1>)
   target_link_libraries(core_tests PRIVATE bellows_core GTest::gtest_main)
+  precompile_headers(core_tests <random> <gtest/gtest.h>)
 endif()

@@ -27,10 +27,18 @@ endif()
 list(GET torch_include_dirs 0 torch_headers)
 list(APPEND torch_include_dirs ${torch_headers}/torch/csrc/api/include)
 
+# The operators' lowerings use no header of PyTorch, and would be slowed by loading them precompiled.
+file(GLOB_RECURSE operator_sources CONFIGURE_DEPENDS src/bellows/torch/ops/*.cpp)
+add_library(bellows_operators OBJECT ${operator_sources})
+target_link_libraries(bellows_operators PRIVATE bellows_core)
+precompile_headers(bellows_operators)
+
 file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS src/bellows/torch/*.cpp)
+list(REMOVE_ITEM extension_sources ${operator_sources})
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
+precompile_headers(_C <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 target_include_directories(_C SYSTEM PRIVATE ${torch_include_dirs})
-target_link_libraries(_C PRIVATE bellows_core ${torch_dir}/lib/libc10.so
+target_link_libraries(_C PRIVATE bellows_operators bellows_core ${torch_dir}/lib/libc10.so
                       ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libtorch_python.so)
 set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN/../torch/lib)
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,13 @@ def verdict_key(file: Path, setting: str) -> str:
     return hashlib.sha256("\0".join(contents).encode()).hexdigest()
 
 
+def compiler_flags(command: str) -> list[str]:
+    """Leaves out the files, and the precompiled header, which Clang cannot read."""
+    words = shlex.split(command)
+    flags = words[1 : words.index("-o")]
+    return flags[: flags.index("-Winvalid-pch")] if "-Winvalid-pch" in flags else flags
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the folder with compile_commands.json")
@@ -44,15 +52,16 @@ def main() -> int:
     for name in (".clang-tidy", "python/torch_bellows/_build_info.py"):
         setting += (ROOT / name).read_text()
     commands = json.loads((arguments.build / "compile_commands.json").read_text())
-    verdicts = {
-        file: PASSED / verdict_key(file, setting + entry["command"])
+    flags = {
+        file: compiler_flags(entry["command"])
         for entry in commands
         if any(map((file := Path(entry["file"]).resolve()).is_relative_to, (SOURCES, TESTS)))
     }
+    verdicts = {file: PASSED / verdict_key(file, setting + " ".join(flags[file])) for file in flags}
     PASSED.mkdir(parents=True, exist_ok=True)
 
     def passes(file: Path) -> bool:
-        command = [arguments.clang_tidy, "--quiet", "-p", arguments.build, file]
+        command = [arguments.clang_tidy, "--quiet", file, "--", *flags[file]]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode == 0:
             verdicts[file].touch()
