@@ -1,6 +1,7 @@
 """Gives the suite a compile cache of its own, and each test a device with nothing pending."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -13,6 +14,12 @@ if "BELLOWS_CACHE_DIR" not in os.environ:
     atexit.register(shutil.rmtree, os.environ["BELLOWS_CACHE_DIR"], ignore_errors=True)
 
 pytest.register_assert_rewrite("tests.against_eager", "tests.support")
+
+
+def pytest_collection_finish():
+    """The imported libraries would add a second to each `gc.collect()` of a test."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
