@@ -57,7 +57,8 @@ test: $(stamps)/dev all
 	  for set in $(instruction_sets); do \
 	    ATEN_CPU_CAPABILITY=$$set build/dev/core_tests --gtest_brief=1 --gtest_filter=-Pjrt* || exit; \
 	  done)
-	OMP_WAIT_POLICY=passive "$(python)" -m pytest tests -n $(JOBS) --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive "$(python)" -m pytest tests -n $(JOBS) --maxprocesses 4 \
+	  --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # LLVM's headers poison memory that only an instrumented build of its libraries would free again.
 sanitize: $(stamps)/dev

@@ -16,6 +16,11 @@ if "BELLOWS_CACHE_DIR" not in os.environ:
 pytest.register_assert_rewrite("tests.against_eager", "tests.support")
 
 
+def pytest_collection_modifyitems(items):
+    """The tests on XLA are the longest. Started last, they would leave the other workers idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/pjrt/"))
+
+
 def pytest_collection_finish():
     """The imported libraries would add a second to each `gc.collect()` of a test."""
     gc.collect()
