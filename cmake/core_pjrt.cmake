@@ -14,9 +14,10 @@ if(pjrt_package)
   set_source_files_properties(${pjrt_test_sources} PROPERTIES
     COMPILE_DEFINITIONS BELLOWS_TEST_PLUGIN="${pjrt_package}/xla_cpu_pjrt.so")
   if(BELLOWS_TESTS)
-    # Its test builds it. This target gives clang-tidy a compile command.
-    add_library(faulty_plugin OBJECT EXCLUDE_FROM_ALL tests/pjrt/faulty_plugin.cpp)
-    target_include_directories(faulty_plugin SYSTEM PRIVATE ${pjrt_package}/include)
+    # Their tests build them. This target gives clang-tidy a compile command.
+    file(GLOB pjrt_test_tools CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/pjrt/tools/*.cpp)
+    add_library(pjrt_test_tools OBJECT EXCLUDE_FROM_ALL ${pjrt_test_tools})
+    target_include_directories(pjrt_test_tools SYSTEM PRIVATE ${pjrt_package}/include)
   endif()
 else()
   message(WARNING "xla-cpu-pjrt is not installed, so this build will not load PJRT plugins")

@@ -6,10 +6,11 @@ import functools
 import os
 import sys
 import sysconfig
+import warnings
 
 import torch
 
-from torch_bellows import _naming, _pjrt
+from torch_bellows import _hardware, _naming, _pjrt
 from torch_bellows._report import places
 from torch_bellows._report.printable import printable
 
@@ -27,7 +28,9 @@ def plugin() -> str:
 
     if not _C.uses_pjrt():
         return ""
-    return str(_C.pjrt_plugin() or _pjrt.best_plugin(os.environ.get(_HARDWARE, "")))
+    if named := _C.pjrt_plugin():
+        return _pjrt.named_plugin(named)
+    return _pjrt.best_plugin(os.environ.get(_HARDWARE, ""))
 
 
 def register() -> None:
@@ -39,7 +42,7 @@ def register() -> None:
     _C.check_options()
     library = plugin()
     _naming.claim(os.environ.get(_DEVICE_NAME, "bellows"))
-    _C.initialize(_framework_folders(), places.LIBRARY_FOLDERS, library)
+    _C.initialize(_framework_folders(), places.LIBRARY_FOLDERS, library, _pjrt.hardware_of(library))
     torch._register_device_module(_naming.device_name(), _device_module)
     _naming.add_methods()
     patch.apply(table.PATCHES)
@@ -47,6 +50,18 @@ def register() -> None:
     atexit.register(_C.wait)
     atexit.register(_report_unread_errors, os.getpid())
     report_at_exit_if_asked()
+    _warn_of_displaced_cuda()
+
+
+def _warn_of_displaced_cuda() -> None:
+    """PyTorch has one accelerator, and any custom device that is registered becomes it."""
+    if torch.version.cuda and _hardware.has_nvidia_gpu():
+        warnings.warn(
+            "Bellows is now PyTorch's accelerator in this process. Here, backward() on CUDA "
+            "tensors fails, and pin_memory() no longer pins for CUDA. Tensors on the Bellows "
+            "device are not affected. Train CUDA models in another process.",
+            stacklevel=2,
+        )
 
 
 def _check_build() -> None:

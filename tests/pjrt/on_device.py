@@ -135,14 +135,14 @@ def test_a_fallback_is_counted():
 
 
 def test_a_lack_of_memory_raises_and_the_device_works_on():
-    x = torch.ones(1, 1, 1 << 17, 2).to(DEVICE)
+    x = torch.ones(1 << 17, 2).to(DEVICE)
     limits = resource.getrlimit(resource.RLIMIT_AS)
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + (8 << 30), limits[1]))
     try:
-        # The operands and the result are small, but the scores take 64 GiB.
+        # The operands and the result are small, but the product takes 64 GiB.
         with pytest.raises(torch.OutOfMemoryError, match="PJRT device has too little memory"):
-            F.scaled_dot_product_attention(x, x, x).sum().item()
+            ((x @ x.T).relu() @ x).sum().item()
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
     assert x.sum().item() == 1 << 18

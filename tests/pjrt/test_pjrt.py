@@ -1,20 +1,15 @@
 """The XLA back end. A process chooses its back end once, so most tests here start another."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import torch_bellows
+from tests.pjrt.plugins import CPU_PLUGIN, built, needs_plugin, run_recorded
 from tests.support import run_python
-from torch_bellows import _pjrt
 
 HERE = Path(__file__).parent
-CPU_PLUGIN = next((p for p in _pjrt.installed_plugins() if p.name == "xla_cpu_pjrt.so"), None)
-needs_plugin = pytest.mark.skipif(CPU_PLUGIN is None, reason="xla-cpu-pjrt is not installed")
-
 CAPTURED_LATE_ERROR = "test_a_late_error_leaves_the_weights_as_they_were[6-True]"
 
 SUM = """
@@ -39,14 +34,9 @@ def python(tmp_path):
     return run
 
 
-@pytest.fixture(scope="module")
-def faulty_plugin(tmp_path_factory):
-    library = tmp_path_factory.mktemp("plugin") / "faulty.so"
-    headers = CPU_PLUGIN.parent / "include"
-    source = HERE / "faulty_plugin.cpp"
-    command = ["c++", "-shared", "-fPIC", "-isystem", headers, source, "-o", library, "-ldl"]
-    subprocess.run(command, check=True)
-    return library
+@pytest.fixture
+def faulty_plugin():
+    return built("faulty_plugin", "faulty.so")
 
 
 def assert_raised(result, message):
@@ -58,6 +48,7 @@ def assert_raised(result, message):
 def test_on_the_device(python):
     selection = [
         HERE / "on_device.py",
+        HERE / "on_device_forms.py",
         "tests/device/test_stay_lazy.py",
         "tests/capture/test_arguments.py::test_containers_and_numbers_go_in_and_come_out",
         "tests/capture/test_training.py::test_the_scheduler_may_step_within_the_function",
@@ -72,6 +63,18 @@ def test_on_the_device(python):
         "tests/programs/test_programs.py::test_results_are_eagers",
     ]
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", *selection)
+
+
+@needs_plugin
+def test_on_a_plugin_that_poses_as_a_gpu(tmp_path):
+    tests = HERE / "on_recording_plugin.py"
+    run_recorded(tmp_path, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests)
+
+
+@needs_plugin
+def test_a_steady_step_does_not_wait_for_the_cpu_plugin_either(tmp_path):
+    tests = (HERE / "on_recording_plugin.py", "-k", "steady_step")
+    run_recorded(tmp_path, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, POSE_AS="cpu")
 
 
 @needs_plugin
@@ -131,22 +134,6 @@ def test_a_file_that_is_no_plugin_raises(python, path, message):
     assert_raised(python("-c", SUM, plugin=path, status=1), message)
 
 
-def test_an_accelerator_is_preferred(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    with pytest.raises(RuntimeError, match=r"torch-bellows\[xla\]"):
-        _pjrt.best_plugin()
-    for name in (
-        "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so",
-        "jax_plugins/xla_cuda12/xla_cuda_plugin.so",
-        "xla_plugins/xla_cuda13_pjrt/xla_gpu_pjrt.so",
-        "libtpu/libtpu.so",
-    ):
-        library = tmp_path / name
-        library.parent.mkdir(parents=True)
-        library.touch()
-        assert _pjrt.best_plugin() == str(library)
-
-
 def test_stablehlo_has_static_shapes_and_evaluates_nothing():
     x = torch.randn(10, 2).to("bellows")
     selected = x[x[:, 0] > 0].tanh()
@@ -154,3 +141,12 @@ def test_stablehlo_has_static_shapes_and_evaluates_nothing():
     module = torch_bellows.stablehlo(selected)
     assert "stablehlo.tanh" in module and "tensor<10x2xf32>" in module and "?" not in module
     assert torch_bellows.counters()["executions"] == 0
+
+
+def test_stablehlo_has_no_square_of_scores_and_keeps_narrow_factors():
+    x = torch.ones(1, 8, 8192, 64, dtype=torch.bfloat16).to("bellows").requires_grad_()
+    result = torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+    module = torch_bellows.stablehlo(result, *torch.autograd.grad(result, x, result))
+    assert module.count("stablehlo.while") == 2 and "8192x8192" not in module
+    products = [line for line in module.splitlines() if "dot_general" in line]
+    assert len(products) == 7 and all(line.count("xbf16>") == 2 for line in products)

@@ -4,27 +4,8 @@ import pytest
 import torch
 
 from tests.compare import assert_same
-from tests.programs import (
-    common_behaviour,
-    script_imports,
-    script_libraries,
-    script_manners,
-    script_recovery,
-    script_rounding,
-    selections,
-)
-from tests.support import cases_of, run_python
-
-MODULES = (
-    selections,
-    common_behaviour,
-    script_imports,
-    script_libraries,
-    script_manners,
-    script_recovery,
-    script_rounding,
-)
-CASES = {name: case for module in MODULES for name, case in cases_of(module).items()}
+from tests.programs.cases import CASES
+from tests.support import run_python
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES.keys())

@@ -29,6 +29,7 @@ _FOR_FORCED_SIZES = {
 
 _FOR_NEW_GRAPHS = {
     "operations": "Record the same operators in every step. torch.where can replace a branch.",
+    "settings": "Set the matmul precision and deterministic algorithms once, at the start.",
     "wiring": "Record the same operators in the same order in every step.",
     "dtype": "Keep each dtype the same from step to step, and pass 1.0, not 1, where floats vary.",
     "rank": "Keep the number of dimensions the same from step to step.",

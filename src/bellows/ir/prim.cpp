@@ -62,6 +62,7 @@ constexpr std::pair<Prim, PrimInfo> kRows[] = {
     {Prim::Slice, {"slice", Category::View, 1}},
     {Prim::Reverse, {"reverse", Category::View, 1}},
     {Prim::Check, {"check", Category::Routine, kVaries}},
+    {Prim::Barrier, {"barrier", Category::Routine, 2}},
     {Prim::Gather, {"gather", Category::Indexing, kVaries}},
     {Prim::Concat, {"concat", Category::Indexing, kVaries}},
     {Prim::UpdateSlice, {"update_slice", Category::Indexing, 2}},

@@ -70,6 +70,9 @@ enum class Prim : uint8_t {
   /// is false the execution fails, and the rank-0 I64 details go into the message. An assertion on
   /// sizes also has its condition in sizes[0].
   Check,
+  /// (value, anchor): `value`. Work on it starts after `anchor` is computed, and is not merged with
+  /// equal work on `value` itself. Recorded only where `PassTarget::merges_equal_work`.
+  Barrier,
 
   /// (source, indices...). Indices are I64, have the result's shape, and are in range, if need be
   /// by passing through a Check.
@@ -197,6 +200,10 @@ inline bool has_several_results(Prim prim) { return info(prim).results > 1; }
 inline bool is_convolution(Prim prim) {
   return prim == Prim::Convolution || prim == Prim::ConvolutionInputGradient ||
          prim == Prim::ConvolutionWeightGradient;
+}
+
+inline bool is_attention(Prim prim) {
+  return prim == Prim::Attention || prim == Prim::AttentionGradient;
 }
 
 }  // namespace bellows

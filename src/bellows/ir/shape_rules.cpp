@@ -46,6 +46,7 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, const Attrs& attrs, int rank,
       break;
     case Prim::Reverse:
     case Prim::Check:
+    case Prim::Barrier:
     case Prim::UpdateSlice:
     case Prim::Scatter:
     case Prim::Scan:

@@ -54,6 +54,9 @@ std::vector<Pass> passes_for(PassTarget target) {
     passes.push_back({"share_grouped_heads", share_grouped_heads, is_one_of<Prim::Attention>});
     passes.push_back({"read_narrow_operands", read_narrow_operands, widens});
   }
+  if (target.multiplies_narrow_floats) {
+    passes.push_back({"multiply_narrow_floats", multiply_narrow_floats, widens});
+  }
   passes.push_back({"share_repeated_indices", share_repeated_indices});
   passes.push_back({"accumulate_into_addend", accumulate_into_addend, is_one_of<Prim::Scatter>});
   passes.push_back({"remove_dead_code", remove_dead_code});

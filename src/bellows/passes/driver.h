@@ -17,7 +17,7 @@ struct Pass {
   bool (*starts_from)(const Program&, const Instruction&) = nullptr;
 };
 
-/// What the choice of passes and of schedules needs to know of a back end.
+/// What recording, and the choice of passes and of schedules, need to know of a back end.
 struct PassTarget {
   /// Merging dimensions moves no element. That is not so where dimensions are padded.
   bool has_free_reshapes = false;
@@ -28,6 +28,12 @@ struct PassTarget {
   /// Products, convolutions and attention read their operands as they are stored: in a narrow
   /// dtype, without padding, or with fewer heads than the queries have.
   bool reads_operands_as_stored = false;
+  /// They multiply BF16 and F16 as they are, if all their factors have that dtype.
+  bool multiplies_narrow_floats = false;
+  /// F64 is slow or emulated, so a formula for narrower floats must do without it.
+  bool avoids_float64 = false;
+  /// Equal computations become one, which would undo activation checkpointing.
+  bool merges_equal_work = false;
 };
 
 /// All passes for a back end, in order.

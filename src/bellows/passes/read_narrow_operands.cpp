@@ -51,8 +51,7 @@ std::optional<int> narrow_form(Rewriter& rewriter, int id) {
 Dims positions_read_as_stored(const Instruction& routine) {
   if (routine.dtype != DType::F32) return {};
   if (routine.prim == Prim::MatMul) return {1};
-  if (routine.prim == Prim::Attention || routine.prim == Prim::AttentionGradient)
-    return {kKey, kValue};
+  if (is_attention(routine.prim)) return {kKey, kValue};
   const bool has_weight =
       routine.prim == Prim::Convolution || routine.prim == Prim::ConvolutionInputGradient;
   return has_weight && routine.attrs.as<ConvolutionAttrs>().groups == 1 ? Dims{1} : Dims{};

@@ -22,6 +22,11 @@ std::string processor_name() {
 
 }  // namespace
 
+DeviceMemory* current_device_memory() {
+  auto* source = dynamic_cast<HardwareSource*>(runtime().backend.get());
+  return source != nullptr ? source->device_memory() : nullptr;
+}
+
 Hardware current_hardware() {
   if (auto* source = dynamic_cast<HardwareSource*>(runtime().backend.get())) {
     if (auto own = source->hardware()) return std::move(*own);

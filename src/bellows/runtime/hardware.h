@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "bellows/support/memory/statistics.h"
+
 namespace bellows {
 
 /// What the work runs on.
@@ -13,15 +15,24 @@ struct Hardware {
   int64_t free_bytes;
 };
 
+/// What a device's own allocator reports.
+struct DeviceMemory {
+  Tally allocated_bytes;
+  Tally reserved_bytes;
+};
+
 /// A second base of a back end that may drive something other than the host.
 class HardwareSource {
  public:
   virtual ~HardwareSource() = default;
   /// Nothing if the device has no memory of its own.
   virtual std::optional<Hardware> hardware() = 0;
+  /// Up to date, and the caller may reset them. Null unless such a device is open.
+  virtual DeviceMemory* device_memory() = 0;
 };
 
-/// That of the back end in use. The caller holds the graph's lock.
+// Those of the back end in use. The caller holds the graph's lock.
 Hardware current_hardware();
+DeviceMemory* current_device_memory();
 
 }  // namespace bellows

@@ -14,8 +14,9 @@ Runtime::Runtime(Options given_options, std::shared_ptr<Backend> given_backend,
                  std::shared_ptr<Host> given_host)
     : options(std::move(given_options)),
       backend(std::move(given_backend)),
+      target(backend->pass_target()),
       host(std::move(given_host)),
-      executables(*backend, passes_for(backend->pass_target()),
+      executables(*backend, passes_for(target),
                   {.verifies = options.check, .dump = options.dump ? &std::cerr : nullptr}),
       events(host),
       outer_(std::exchange(in_use, this)) {}

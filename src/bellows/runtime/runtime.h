@@ -33,6 +33,7 @@ class Runtime {
 
   const Options options;
   const std::shared_ptr<Backend> backend;
+  const PassTarget target;
   const std::shared_ptr<Host> host;
   ExecutableCache executables;
   EventRecorder events;

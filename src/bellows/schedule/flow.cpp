@@ -42,7 +42,7 @@ bool needs_stored_operands(Prim prim, PassTarget target) {
 }
 
 bool takes_no_memory(Prim prim) {
-  return is_rearrangement(prim) || has_several_results(prim) ||
+  return is_rearrangement(prim) || has_several_results(prim) || prim == Prim::Barrier ||
          (info(prim).category == Category::Source && prim != Prim::Input);
 }
 
@@ -62,7 +62,11 @@ Flow::Flow(const Program& program, ArrayRef<Recording> recordings, PassTarget ta
   for (const int id : recorded_order(program, recordings)) {
     const Instruction& instruction = program.instructions[id];
     Dims operands;
-    for (const int operand : instruction.operands) operands.append(items_of[operand]);
+    // Nothing reads a barrier's anchor.
+    const ArrayRef<int> read = instruction.operands;
+    for (const int operand : instruction.prim == Prim::Barrier ? read.take_front() : read) {
+      operands.append(items_of[operand]);
+    }
     if (takes_no_memory(instruction.prim) && !is_output[id]) {
       items_of[id] = std::move(operands);
       continue;

@@ -8,10 +8,12 @@
 
 namespace bellows {
 
-/// Runs programs on the first device of a PJRT plugin. Raises if the plugin cannot be used.
+/// Runs programs on one device of a PJRT plugin. Raises if the plugin cannot be used. `hardware` is
+/// CPU, CUDA or TPU, and says how to open the device.
 ///
 /// With `options.check`, all padding is filled with NaN after every instruction.
-std::unique_ptr<Backend> make_pjrt_backend(const Options& options, const std::string& plugin_path);
+std::unique_ptr<Backend> make_pjrt_backend(const Options& options, const std::string& plugin_path,
+                                           const std::string& hardware = "CPU");
 
 /// A StableHLO module for these sizes and scalars, with each data-dependent size padded to its
 /// bound. It takes the inputs, and returns the outputs and then, if there are checks or such sizes,

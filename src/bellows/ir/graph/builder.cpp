@@ -11,6 +11,8 @@
 namespace bellows {
 namespace {
 
+Numerics (*numerics_source)() = nullptr;
+
 bool any_symbolic(ArrayRef<Size> sizes) {
   return std::ranges::any_of(sizes, [](const Size& size) { return !size.is_static(); });
 }
@@ -78,11 +80,14 @@ Value sorting_node(const Value& x, const Size& kept, ArgSortAttrs attrs) {
 
 }  // namespace
 
+void take_numerics_from(Numerics (*source)()) { numerics_source = source; }
+
 Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> operands, Attrs attrs,
                 ArrayRef<Size> sizes) {
   auto node = std::allocate_shared<Node>(RecyclingAllocator<Node>(), prim, dtype, shape);
   node->operands.assign(operands.begin(), operands.end());
   node->attrs = std::move(attrs);
+  if (depends_on_numerics(prim) && numerics_source) node->numerics = numerics_source();
   node->sizes.assign(sizes.begin(), sizes.end());
   node->has_symbols = any_symbolic(shape) || any_symbolic(sizes);
   for (const Value& operand : operands) {

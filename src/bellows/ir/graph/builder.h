@@ -60,6 +60,9 @@ Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> op
 /// The same for a primitive with several results. Computing one computes all that are used.
 SmallVector<Value> make_results(Prim prim, DType dtype, ArrayRef<Value> operands, Attrs attrs);
 
+/// Has each new node that `depends_on_numerics` ask `source` for them.
+void take_numerics_from(Numerics (*source)());
+
 /// Whether a value is one scalar, repeated.
 inline bool is_splat(const Value& x) {
   return x->prim == Prim::Broadcast && x->operands[0].rank() == 0;

@@ -61,6 +61,7 @@ void Node::settle(BufferRef result) {
   newest_check = 0;
   operands.clear();
   attrs = {};
+  numerics = {};
   sizes.clear();
   check.reset();
 }

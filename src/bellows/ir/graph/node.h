@@ -6,6 +6,7 @@
 #include "bellows/ir/attrs.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/ir/graph/buffer_ref.h"
+#include "bellows/ir/numerics.h"
 #include "bellows/ir/prim.h"
 #include "bellows/ir/size/size.h"
 #include "bellows/support/claim.h"
@@ -70,6 +71,7 @@ struct Node : Claimable {
 
   Prim prim;
   DType dtype;
+  Numerics numerics;
   bool has_symbols = false;
   /// Whether a storage has ever had it. Otherwise it is internal to an operator.
   bool was_held = false;

@@ -56,6 +56,11 @@ std::optional<Difference> in_instruction(const Instruction& now, const Instructi
     return Difference{"dtype",
                       text(name, " is ", name_of(now.dtype), ", not ", name_of(was.dtype))};
   }
+  if (now.numerics != was.numerics) {
+    return Difference{
+        "settings",
+        "the float32 matmul precision, or the demand for deterministic algorithms, has changed"};
+  }
   if (now.rank() != was.rank()) {
     return Difference{"rank", text(name, " has rank ", now.rank(), ", not ", was.rank())};
   }

@@ -31,6 +31,7 @@ class KeyWriter {
     const Attrs& attrs;
     ArrayRef<int> sizes;
     ArrayRef<int> after;
+    Numerics numerics;
   };
   void add_instruction(const Fields& fields);
 

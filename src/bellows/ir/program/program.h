@@ -6,6 +6,7 @@
 
 #include "bellows/ir/attrs.h"
 #include "bellows/ir/dtype.h"
+#include "bellows/ir/numerics.h"
 #include "bellows/ir/prim.h"
 #include "bellows/support/containers.h"
 
@@ -48,6 +49,7 @@ struct Instruction {
   DType dtype;
   /// An Input that nothing needs after this program, so that its memory may be reused.
   bool donated = false;
+  Numerics numerics;
   Dims operands;  ///< Earlier instructions.
   Dims shape;     ///< Size terms.
   Attrs attrs;

@@ -10,7 +10,7 @@
 namespace bellows {
 namespace {
 
-// See `read_narrow_operands`.
+// See `read_narrow_operands` and `multiply_narrow_floats`.
 bool can_be_read_as(DType stored, DType dtype) {
   return stored == dtype ||
          (dtype == DType::F32 && (is_narrow_float(stored) || stored == DType::I8));
@@ -204,8 +204,7 @@ class Verifier {
         expect(operand(1).dtype == DType::Bool && operand(1).rank() == 0, "has no condition");
         break;
       case Prim::MatMul:
-        expect(is_in_domain(self.dtype, Domain::Floats) &&
-                   can_be_read_as(operand(1).dtype, self.dtype),
+        expect(is_float(self.dtype) && can_be_read_as(operand(1).dtype, self.dtype),
                "has a wrong dtype");
         expect_sizes(size(operand(0), self.rank() - 1), size(operand(1), self.rank() - 2));
         break;

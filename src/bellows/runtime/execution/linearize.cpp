@@ -224,7 +224,7 @@ class Linearizer {
     Dims sizes;
     for (const Size& size : node.sizes) sizes.push_back(encode(size));
     key_.add_instruction({node.prim, node.dtype, node.bits, operands, shape, node.attrs, sizes,
-                          assertions_before(node)});
+                          assertions_before(node), node.numerics});
     has_assertions_ |= node.prim == Prim::Check && !node.sizes.empty();
     node.mark = count_of(entries_);
     entries_.emplace_back();

@@ -50,7 +50,7 @@ const Schedule& update_schedule(CachedProgram& cached, const Key& key, ArrayRef<
     limit = std::max(limit, half_as_much_again(slots[i]));
   }
 
-  Schedule schedule = choose_schedule(decode(key), recordings(), runtime().backend->pass_target());
+  Schedule schedule = choose_schedule(decode(key), recordings(), runtime().target);
   if (!cached.schedule.follows_recording ||
       schedule.early_pieces.size() > cached.schedule.early_pieces.size()) {
     cached.schedule = std::move(schedule);

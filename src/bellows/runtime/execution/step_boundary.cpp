@@ -5,8 +5,8 @@
 #include "bellows/ir/graph/node.h"
 #include "bellows/ir/size/polynomial.h"
 #include "bellows/runtime/execution/execute.h"
+#include "bellows/runtime/hardware.h"
 #include "bellows/runtime/runtime.h"
-#include "bellows/support/memory/headroom.h"
 #include "bellows/support/memory/memory.h"
 #include "bellows/support/memory/memory_limit.h"
 
@@ -51,7 +51,8 @@ double unproven_bytes() {
 
 bool may_run_out_of_memory() {
   if (progress.is_unbounded) return true;
-  return unproven_bytes() > 0 && progress.storage_bytes > static_cast<double>(memory_headroom());
+  return unproven_bytes() > 0 &&
+         progress.storage_bytes > static_cast<double>(current_hardware().free_bytes);
 }
 
 bool is_put_off_by_trace() {

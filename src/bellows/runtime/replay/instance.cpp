@@ -217,6 +217,7 @@ Value Instance::recorded(int id) {
   Value value = make_node(instruction.prim, instruction.dtype, terms(instruction.shape), operands,
                           instruction.attrs, terms(instruction.sizes));
   const Replay::Note& note = replay_->notes[id];
+  value->numerics = instruction.numerics;
   value->was_held = note.was_held;
   value->check = note.check;
   // Of the two nodes of `checked`, the root tests its own first operand.

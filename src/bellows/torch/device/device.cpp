@@ -8,9 +8,11 @@
 #include <chrono>
 #include <utility>
 
+#include "bellows/ir/graph/builder.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/device/generator.h"
+#include "bellows/torch/device/numerics.h"
 #include "bellows/torch/device/pinned_memory.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/boxed.h"
@@ -138,6 +140,7 @@ void with_device_hidden(FunctionRef<void()> work) {
 }
 
 void register_device() {
+  take_numerics_from(current_numerics);
   c10::impl::registerDeviceGuard(kDeviceType, new Streams());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, device_allocator());

@@ -7,6 +7,7 @@
 #include "bellows/runtime/execution/failures.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/torch/lowering/complex_lowering.h"
+#include "bellows/torch/lowering/recomputation.h"
 #include "bellows/torch/lowering/record_call.h"
 #include "bellows/torch/lowering/rules.h"
 #include "bellows/torch/tensor/boundary.h"
@@ -155,6 +156,7 @@ SmallVector<at::TensorBase, 3> record(const LoweredOperator& op, const c10::IVal
       tensors[i] = new_tensor(results[i].value, results[i].layout);
     }
   }
+  if (!results.empty() && results[0].value) note_result(results[0].value);
   for (const auto& [tensor, value, imaginary] : queued_writes) {
     cell_of(storage_of(*tensor))
         .write(imaginary ? written_parts(*tensor, value, imaginary)

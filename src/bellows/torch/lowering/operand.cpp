@@ -6,6 +6,7 @@
 #include "bellows/ir/graph/given.h"
 #include "bellows/torch/lowering/lowered_call.h"
 #include "bellows/torch/lowering/lowering.h"
+#include "bellows/torch/lowering/recomputation.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/complex.h"
 #include "bellows/torch/tensor/storage.h"
@@ -138,7 +139,7 @@ Value Operand::value() const {
   } else if (part_ != Part::Whole) {
     value_ = read_part(*tensor_, part_ == Part::Imaginary);
   } else {
-    value_ = with_negative_bit(read(*tensor_), *tensor_);
+    value_ = with_negative_bit(read(*tensor_, apart_from_forward), *tensor_);
   }
   return value_;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "bellows/ir/size/geometry.h"
+#include "bellows/runtime/runtime.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/tensor.h"
 
@@ -123,6 +124,10 @@ DType result_type(Operands operands) {
     if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
   }
   return result.value_or(DType::Bool);
+}
+
+DType precise_type(DType dtype) {
+  return dtype != DType::F64 && runtime().target.avoids_float64 ? DType::F32 : DType::F64;
 }
 
 bool can_cast(DType from, DType to) { return category(from) <= category(to); }

@@ -16,6 +16,8 @@ DType promote_types(DType a, DType b);
 DType result_type(Operands operands);
 /// The default float type in place of an integer or Bool.
 inline DType float_type_for(DType dtype) { return is_float(dtype) ? dtype : default_float_type(); }
+/// The dtype for the steps on such floats that eager takes in F64.
+DType precise_type(DType dtype);
 /// The same as `torch.can_cast`.
 bool can_cast(DType from, DType to);
 

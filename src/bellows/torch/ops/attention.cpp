@@ -12,8 +12,9 @@ struct NodeArguments {
 
 NodeArguments arguments_of(const Attention& attention) {
   const Value scale =
-      attention.scale ? float_parameter(*attention.scale, DType::F32)
-                      : cast(1 / sqrt(size_as(attention.query.size(3), DType::F64)), DType::F32);
+      attention.scale
+          ? float_parameter(*attention.scale, DType::F32)
+          : cast(1 / sqrt(size_as(attention.query.size(3), precise_type(DType::F32))), DType::F32);
   NodeArguments arguments{{cast(attention.query, DType::F32), cast(attention.key, DType::F32),
                            cast(attention.value, DType::F32), scale},
                           {.is_causal = attention.causal}};

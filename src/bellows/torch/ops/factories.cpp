@@ -103,12 +103,36 @@ DType range_type(bool is_integral, std::optional<DType> dtype) {
   return dtype.value_or(is_integral ? DType::I64 : default_float_type());
 }
 
+// Every factor is split at its 12th bit. The leading parts then multiply and cancel exactly, so the
+// result is nearly that of F64.
+Value range_in_float32(double start, double step, const Size& length) {
+  static constexpr int kBits = 12;
+  const auto leading = [](double number) {
+    int exponent = 0;
+    const double digits = std::trunc(std::ldexp(std::frexp(number, &exponent), kBits));
+    return std::ldexp(digits, exponent - kBits);
+  };
+  const auto real = [](double number) { return float_parameter(number, DType::F32); };
+  const Value steps = iota(length);
+  const Value last_steps = steps & ((1 << kBits) - 1);
+  const Value rough_step = real(leading(step));
+  const Value rough = real(leading(start)) + rough_step * cast(steps - last_steps, DType::F32) +
+                      rough_step * cast(last_steps, DType::F32);
+  return rough + (real(start - leading(start)) + real(step - leading(step)) * cast(steps, DType::F32));
+}
+
 Value arange(const Operand& start, const Operand& end, const Operand& step,
              std::optional<DType> given_dtype) {
   const bool is_integral = !is_float(result_type({&start, &end, &step}));
   const DType dtype = range_type(is_integral, given_dtype);
   const DType exact = is_integral || !is_float(dtype) ? DType::I64 : DType::F64;
-  const Value steps = cast(iota(range_length(start, end, step)), exact);
+  const Size length = range_length(start, end, step);
+  if (exact == DType::F64 && precise_type(dtype) == DType::F32) {
+    const auto first = start.guarded_host_value();
+    const auto stride = step.guarded_host_value();
+    if (first && stride) return cast(range_in_float32(*first, *stride, length), dtype);
+  }
+  const Value steps = cast(iota(length), exact);
   return cast(start.as(exact) + step.as(exact) * steps, dtype);
 }
 LOWER(arange, "arange.start_step");

@@ -1,4 +1,5 @@
 #include "bellows/torch/ops/formulas.h"
+#include "bellows/torch/ops/moments.h"
 #include "bellows/torch/ops/pointwise.h"
 #include "bellows/torch/ops/reduction.h"
 
@@ -210,27 +211,21 @@ Value batch_count(const Reduction& batch, DType dtype) {
   return cast(size_value(max(batch.count(), 1)), dtype);
 }
 
-struct Moments {
-  Value mean;
-  Value variance;
-};
-
 // A batch does not fit in cache. F64 has the digits to take both moments of F32 in one pass.
 Moments batch_moments(const Value& input, const Reduction& batch) {
-  const Value x = cast(input, DType::F64);
-  const Value count = batch_count(batch, DType::F64);
+  const Value x = cast(input, precise_type(input.dtype()));
+  const Value count = batch_count(batch, x.dtype());
+  if (x.dtype() == input.dtype()) return moments_in_two_passes(x, batch, count);
   const Value mean = batch.sum(x) / count;
-  if (input.dtype() == DType::F64) {
-    return {mean, batch.sum(squared(x - batch.spread(mean))) / count};
-  }
   return {mean, maximum(batch.sum(squared(x)) / count - squared(mean), 0)};
 }
 
 void update_running(const Operand& running, const Value& latest, double momentum,
                     const Reduction& batch) {
-  const Value before = running.as(DType::F64);
-  const Value after = float_parameter(momentum, DType::F64) * latest +
-                      float_parameter(1 - momentum, DType::F64) * before;
+  const DType dtype = latest.dtype();
+  const Value before = running.as(dtype);
+  const Value after =
+      float_parameter(momentum, dtype) * latest + float_parameter(1 - momentum, dtype) * before;
   running.assign(select(eq(size_value(batch.count()), 0), before, after));
 }
 
@@ -253,10 +248,11 @@ Results batch_norm(const Operand& input, const OptionalOperand& weight, const Op
   if (training) {
     require(eps > 0);
     const Moments moments = batch_moments(x, batch);
+    const DType precise = moments.mean.dtype();
     mean = cast(moments.mean, x.dtype());
-    inverse_deviation = cast(rsqrt(moments.variance + float_parameter(eps, DType::F64)), x.dtype());
+    inverse_deviation = cast(rsqrt(moments.variance + float_parameter(eps, precise)), x.dtype());
     if (has_running) {
-      const Value count = batch.count(DType::F64);
+      const Value count = batch.count(precise);
       update_running(*running_mean, moments.mean, momentum, batch);
       update_running(*running_variance, moments.variance * (count / (count - 1)), momentum, batch);
     }

@@ -46,15 +46,17 @@ class Update {
   Value number_unless_zero(const Operand& number) const {
     return number.host_value() == 0.0 ? Value() : this->number(number);
   }
-  /// These two are worked out in F64, and on the host if they can be.
+  /// These two are worked out precisely, and on the host if they can be.
   Value one_minus(const Operand& number) const {
     const auto known = number.host_value();
-    return known ? float_parameter(1 - *known, dtype()) : cast(1 - number.as(DType::F64), dtype());
+    return known ? float_parameter(1 - *known, dtype()) : cast(1 - precise(number), dtype());
   }
   Value logarithm(const Operand& number) const {
     const auto known = number.host_value();
-    return known ? float_parameter(std::log(*known), dtype())
-                 : cast(log(number.as(DType::F64)), dtype());
+    return known ? float_parameter(std::log(*known), dtype()) : cast(log(precise(number)), dtype());
+  }
+  Value precise(const Operand& number) const {
+    return number.as(precise_type(number.dtype() == DType::F64 ? DType::F64 : dtype()));
   }
   Value read(const Operand& tensor) const { return tensor.as(dtype()); }
 
@@ -204,7 +206,8 @@ Value update_scale(const Operand& self, const Operand& tracker, const Operand& f
   require(tracker.dtype() == DType::I32);
   const Value scale = only_element(self, DType::F32);
   const auto scaled = [&](double factor) {
-    return cast(cast(scale, DType::F64) * float_parameter(factor, DType::F64), DType::F32);
+    const DType precise = precise_type(DType::F32);
+    return cast(cast(scale, precise) * float_parameter(factor, precise), DType::F32);
   };
   const Value overflowed = only_element(found_inf, DType::Bool);
   const Value streak = only_element(tracker, DType::I64) + 1;

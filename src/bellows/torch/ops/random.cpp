@@ -310,13 +310,27 @@ LOWER(randperm_by_default, "randperm");
 
 constexpr int kCategoryBits = 24;
 
-// Bisects the running totals, for as many rounds as the most categories that eager allows.
+// `total`, which is below 2^62, times the fraction that the leading 62 bits of a word make.
+Value fraction_of(const Value& total, const Value& words) {
+  static constexpr int kHalf = 31;
+  const auto high = [](const Value& x) { return shift_right_logical(x, kHalf); };
+  const auto low = [](const Value& x) { return x & ((int64_t{1} << kHalf) - 1); };
+  const Value fraction = shift_right_logical(words, 2);
+  return high(fraction) * high(total) + high(high(fraction) * low(total)) +
+         high(low(fraction) * high(total));
+}
+
+// Bisects the running totals, for as many rounds as the most categories that eager allows. They
+// are kept in fixed point, which adds exactly on any device.
 Value draw_with_replacement(const Value& weights, const Shape& shape, const RandomSource& source) {
+  constexpr double kLargestShare = int64_t{1} << (61 - kCategoryBits);
   const int last = weights.rank() - 1;
-  const Value totals = scan(cast(weights, DType::F64), Combiner::Sum, last);
+  const Reduction rows(weights.shape(), {last});
+  const Value shares = weights / rows.spread(rows.combine(weights, Combiner::Max)) * kLargestShare;
+  const Value totals = scan(cast(shares, DType::I64), Combiner::Sum, last);
   const Size final_category = weights.size(last) - 1;
-  const Value target = uniform_values(shape, source.next_seed(), DType::F64) *
-                       slice(totals, last, final_category, 1);
+  const Value target =
+      fraction_of(slice(totals, last, final_category, 1), random_words(shape, source.next_seed()));
   Dims follows = dims_between(0, last);
   follows.push_back(-1);
   const Value limit = size_value(final_category);

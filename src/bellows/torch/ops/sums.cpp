@@ -1,4 +1,5 @@
 #include "bellows/torch/ops/formulas.h"
+#include "bellows/torch/ops/moments.h"
 #include "bellows/torch/ops/pointwise.h"
 #include "bellows/torch/ops/reduction.h"
 #include "bellows/torch/tensor/eager_habits.h"
@@ -97,23 +98,44 @@ void warn_without_freedom(std::string_view name, const Operand& self, const Redu
   }
 }
 
-// In F64 as in eager, so that equal elements have a variance of exactly 0.
+/// The mean, and the sum of the squared distances from it, of the elements divided by `unit`.
+struct Deviations {
+  Value mean;
+  Value squares;
+  Value unit;
+};
+
+// F64, as in eager, gives equal elements a variance of exactly 0, and has room for the square of
+// any F32. Without it, huge and tiny elements are first scaled by a power of two.
+Deviations deviations_of(const Value& x, const Reduction& reduction) {
+  if (x.dtype() == DType::F64) {
+    const Value mean = reduction.mean(x);
+    return {mean, reduction.sum(squared(x - reduction.spread(mean))), like(1, x)};
+  }
+  const Value largest = reduction.combine(abs(x), Combiner::Max);
+  const Value unit =
+      select(largest > 0x1p36, 0x1p76, select(largest < 0x1p-36, 0x1p-76, like(1, x)));
+  const Value count = reduction.count(x.dtype());
+  const Moments moments = moments_in_two_passes(x / reduction.spread(unit), reduction, count);
+  return {moments.mean, moments.variance * count, unit};
+}
+
 template <bool TakesRoot, bool GivesMean>
 Results spread(const Operand& self, const std::optional<Ints>& dims,
                const std::optional<Operand>& correction, bool keepdim) {
   require(is_float(self.dtype()));
   const auto reduction = Reduction::over(self, dims, keepdim);
-  const Value x = self.as(DType::F64);
-  const Value centre = reduction.mean(x);
-  const Value lost = correction ? correction->as(DType::F64) : like(1, x);
-  const Value count = reduction.count(DType::F64);
-  const Value freedom = select(eq(count, 0), 0, maximum(count - lost, 0));
-  const Value variance = reduction.sum(squared(x - reduction.spread(centre))) / freedom;
+  const DType dtype = precise_type(self.dtype());
+  const auto [mean, squares, unit] = deviations_of(self.as(dtype), reduction);
+  const Value lost = correction ? correction->as(dtype) : like(1, mean);
+  const Value count = reduction.count(dtype);
+  const Value variance = squares / select(eq(count, 0), 0, maximum(count - lost, 0));
   constexpr std::string_view kNames[2][2] = {{"var", "var_mean"}, {"std", "std_mean"}};
   warn_without_freedom(kNames[TakesRoot][GivesMean], self, reduction,
                        correction ? correction->host_value() : 1);
-  Results results = {reduction.result(TakesRoot ? sqrt(variance) : variance, self.dtype())};
-  if (GivesMean) results.push_back(reduction.result(centre, self.dtype()));
+  Results results = {
+      reduction.result((TakesRoot ? sqrt(variance) : variance * unit) * unit, self.dtype())};
+  if (GivesMean) results.push_back(reduction.result(mean * unit, self.dtype()));
   return results;
 }
 LOWER((spread<false, false>), "var.correction");

@@ -34,9 +34,24 @@ Value is_power_of_two(const Value& x) {
   return eq(shift_left(float_bits(normal), kSignAndExponentBits), 0);
 }
 
+// Goes from the nearest power of the base, which is built by squaring so as to be exact.
+template <int Base>
+Value logarithm_in_float32(const Value& x) {
+  constexpr int kMostExponent = Base == 2 ? 126 : 37;
+  const double per_nat = 1 / std::log(Base);
+  const Value whole = minimum(maximum(round(log(x) * per_nat), -kMostExponent), kMostExponent);
+  const Value exponent = cast(abs(whole), DType::I32);
+  Value power = like(1, x);
+  for (int bit = 1; bit <= kMostExponent; bit *= 2) {
+    power = select(ne(exponent & bit, 0), power * std::pow(Base, bit), power);
+  }
+  return whole + log1p(select(whole < 0, x * power - 1, (x - power) / power)) * per_nat;
+}
+
 // Programs take the floor of these, so a power of the base must give an exact integer.
 template <int Base>
 Value logarithm(const Value& x) {
+  if (precise_type(x.dtype()) != DType::F64) return logarithm_in_float32<Base>(x);
   if (x.dtype() != DType::F64) {
     return log(cast(x, DType::F64)) * (1 / std::log(Base));
   }

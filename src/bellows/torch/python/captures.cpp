@@ -11,6 +11,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "bellows/runtime/recording/dynamic_sizes.h"
+#include "bellows/torch/device/numerics.h"
 #include "bellows/torch/python/numbers.h"
 #include "bellows/torch/python/watch.h"
 #include "bellows/torch/replay/tracer.h"
@@ -85,6 +86,7 @@ int64_t modes() {
     code = 2 * code + int{flag};
   }
   constexpr int64_t kTypes = 256;
+  code = kTypes * code + static_cast<int64_t>(current_numerics().precision);
   code = kTypes * code + static_cast<int64_t>(at::autocast::get_autocast_dtype(kDeviceType));
   return kTypes * code + static_cast<int64_t>(c10::get_default_dtype_as_scalartype());
 }

@@ -46,10 +46,10 @@ const Options& startup_options() {
 bool uses_pjrt() { return startup_options().backend == BackendKind::Pjrt; }
 
 void initialize(std::vector<std::string> framework, std::vector<std::string> libraries,
-                const std::string& pjrt_plugin) {
+                const std::string& pjrt_plugin, const std::string& hardware) {
   with_graph([&] {
     const Options& options = startup_options();
-    auto backend = uses_pjrt() ? make_pjrt_backend(options, pjrt_plugin)
+    auto backend = uses_pjrt() ? make_pjrt_backend(options, pjrt_plugin, hardware)
                                : cpu::make_backend(options, &torch_thread_pool(), &torch_library());
     new Runtime(options, std::move(backend),
                 make_torch_host({std::move(framework), std::move(libraries)}));

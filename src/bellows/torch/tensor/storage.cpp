@@ -65,6 +65,15 @@ c10::CachingAllocator::Stat to_stat(const Tally& tally) {
           .freed = tally.removed};
 }
 
+void change_device_tallies(FunctionRef<void(Tally&)> change) {
+  with_graph([&] {
+    if (DeviceMemory* memory = current_device_memory()) {
+      change(memory->allocated_bytes);
+      change(memory->reserved_bytes);
+    }
+  });
+}
+
 class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
@@ -77,11 +86,21 @@ class Allocator final : public c10::DeviceAllocator {
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override { release_unused_memory(); }
   void recordStream(const c10::DataPtr& /*pointer*/, c10::Stream /*stream*/) override {}
-  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override { reset_accumulated_memory(); }
-  void resetPeakStats(c10::DeviceIndex /*device*/) override { reset_peak_memory(); }
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {
+    reset_accumulated_memory();
+    change_device_tallies([](Tally& tally) { tally.added = tally.removed = 0; });
+  }
+  void resetPeakStats(c10::DeviceIndex /*device*/) override {
+    reset_peak_memory();
+    change_device_tallies([](Tally& tally) { tally.peak = tally.current; });
+  }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
-    const MemoryStatistics own = memory_statistics();
+    MemoryStatistics own = memory_statistics();
+    with_graph([&] {
+      const DeviceMemory* memory = current_device_memory();
+      if (memory != nullptr) own = {own.blocks, memory->allocated_bytes, memory->reserved_bytes};
+    });
     c10::CachingDeviceAllocator::DeviceStats stats;
     // Element 0 is the total over CUDA's pools. No block waits for a stream, and none is rounded.
     stats.allocation[0] = stats.active[0] = to_stat(own.blocks);

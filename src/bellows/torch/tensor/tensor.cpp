@@ -231,8 +231,9 @@ at::TensorBase new_tensor(const Value& result, ArrayRef<int> order) {
                      {value.shape(), dense_strides(value.shape(), order)});
 }
 
-Value read(const c10::TensorImpl& tensor) {
-  const Value base = contents_of(storage_of(tensor), dtype_of(tensor));
+Value read(const c10::TensorImpl& tensor, Value (*through)(const Value&)) {
+  Value base = contents_of(storage_of(tensor), dtype_of(tensor));
+  if (through) base = through(base);
   if (const Geometry* geometry = symbolic_geometry(tensor)) return read_strided(base, *geometry);
   // Most tensors are their storage's value as it is.
   const bool is_whole = tensor.is_contiguous() && tensor.storage_offset() == 0 &&

@@ -39,8 +39,9 @@ at::TensorBase view_of(const c10::TensorImpl& base, c10::Storage storage, const 
 /// A new tensor that holds `value`, with its dimensions in `order` from the outermost in memory.
 at::TensorBase new_tensor(const Value& value, ArrayRef<int> order = {});
 
-/// The tensor's dtype must be one that the graph has, here and below.
-Value read(const c10::TensorImpl& tensor);
+/// The tensor's dtype must be one that the graph has, here and below. Its storage's contents pass
+/// `through` a function, if one is given.
+Value read(const c10::TensorImpl& tensor, Value (*through)(const Value&) = nullptr);
 
 /// The storage's value after writing to a tensor. Changes nothing.
 Value written(const c10::TensorImpl& tensor, const Value& value);

@@ -15,6 +15,7 @@ namespace {
 
 // Each execution that waits its turn holds its inputs, so the host must not run far ahead.
 constexpr size_t kMaxRunning = 4;
+constexpr size_t kMaxShared = 512;
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
   switch (dtype) {
@@ -64,10 +65,12 @@ std::string environment(const char* name) {
 
 }  // namespace
 
-Client::Client(const std::string& plugin_path, std::string cache_dir)
+Client::Client(const std::string& plugin_path, const DeviceClaim& claim, std::string cache_dir)
     : plugin_(plugin_path), disk_cache_(std::move(cache_dir)), process_(getpid()) {
   plugin_.initialise();
-  auto create = BELLOWS_PJRT_ARGS(PJRT_Client_Create);
+  auto create =
+      BELLOWS_PJRT_ARGS(PJRT_Client_Create, .create_options = claim.client_options().data(),
+                        .num_options = claim.client_options().size());
   plugin_.check(plugin_->PJRT_Client_Create(&create), "open its device");
   client_.reset(create.client, [plugin = plugin_](PJRT_Client* client) {
     auto args = BELLOWS_PJRT_ARGS(PJRT_Client_Destroy, .client = client);
@@ -81,13 +84,21 @@ Client::Client(const std::string& plugin_path, std::string cache_dir)
   device_ = devices.addressable_devices[0];
   auto name = BELLOWS_PJRT_ARGS(PJRT_Client_PlatformName, .client = client_.get());
   plugin_.check(plugin_->PJRT_Client_PlatformName(&name), "name its platform");
-  compile_options_ = compile_options({name.platform_name, name.platform_name_size});
+  const std::string_view platform(name.platform_name, name.platform_name_size);
+  platform_ = platform == "cpu"    ? Platform::Cpu
+              : platform == "cuda" ? Platform::Cuda
+                                   : Platform::Other;
+  // A serialized executable names its device.
   identity_ = text("pjrt\n", describe_file(plugin_path), '\n', describe_device(), '\n',
                    processor_features(), '\n', environment("XLA_FLAGS"), '\n',
-                   environment("LIBTPU_INIT_ARGS"), '\n', compile_options_, '\n');
+                   environment("LIBTPU_INIT_ARGS"), '\n', claim.ordinal(), '\n');
 }
 
-Client::~Client() { wait(); }
+Client::~Client() {
+  wait();
+  if (getpid() != process_) return;
+  for (const Transfer& transfer : transfers_) plugin_.succeeded(await(transfer.done));
+}
 
 // The plugin's threads do not survive a fork, so a child would wait for them forever.
 void Client::check_process() const {
@@ -113,13 +124,43 @@ std::string Client::device_kind() const {
   return {kind.device_kind, kind.device_kind_size};
 }
 
-std::optional<Hardware> Client::hardware() const {
+std::optional<PJRT_Device_MemoryStats_Args> Client::memory_stats() const {
   auto stats = BELLOWS_PJRT_ARGS(PJRT_Device_MemoryStats, .device = device_);
-  if (!plugin_.succeeded(plugin_->PJRT_Device_MemoryStats(&stats)) || !stats.bytes_limit_is_set) {
+  if (platform_ == Platform::Cpu || !plugin_.succeeded(plugin_->PJRT_Device_MemoryStats(&stats))) {
     return std::nullopt;
   }
-  return Hardware{device_kind(), stats.bytes_limit,
-                  std::max<int64_t>(stats.bytes_limit - stats.bytes_in_use, 0)};
+  return stats;
+}
+
+std::optional<Hardware> Client::hardware() const {
+  const auto stats = memory_stats();
+  if (!stats || !stats->bytes_limit_is_set) return std::nullopt;
+  return Hardware{device_kind(), stats->bytes_limit,
+                  std::max<int64_t>(stats->bytes_limit - stats->bytes_in_use, 0)};
+}
+
+DeviceMemory* Client::device_memory() {
+  const auto stats = getpid() == process_ ? memory_stats() : std::nullopt;
+  if (!stats) return nullptr;
+  auto& [allocated, reserved] = memory_;
+  allocated.change(stats->bytes_in_use - allocated.current);
+  if (stats->peak_bytes_in_use_is_set && stats->peak_bytes_in_use > lifetime_peak_) {
+    lifetime_peak_ = stats->peak_bytes_in_use;
+    allocated.peak = std::max(allocated.peak, lifetime_peak_);
+  }
+  const int64_t pool = stats->pool_bytes_is_set ? stats->pool_bytes : stats->bytes_in_use;
+  reserved.change(pool - reserved.current);
+  return &memory_;
+}
+
+// From the end of the run on, its results count as the buffers that they are.
+void Client::note_working_bytes(int64_t bytes) {
+  count_device_memory(bytes);
+  count_device_memory(-bytes);
+  if (DeviceMemory* memory = device_memory()) {
+    Tally& allocated = memory->allocated_bytes;
+    allocated.peak = std::max(allocated.peak, allocated.current + bytes);
+  }
 }
 
 BufferHandle Client::own(PJRT_Buffer* buffer) const {
@@ -148,25 +189,35 @@ PJRT_Error* Client::await(const EventHandle& event) const {
   return plugin_->PJRT_Event_Await(&args);
 }
 
-Client::Loaded Client::load(const std::string& stablehlo) {
+Client::Loaded Client::load_shared(const std::string& stablehlo) {
+  if (const auto found = shared_.find(stablehlo); found != shared_.end())
+    return {found->second, false};
+  if (shared_.size() == kMaxShared) shared_.clear();
+  Loaded loaded = load(stablehlo, false);
+  shared_.emplace(stablehlo, loaded.executable);
+  return loaded;
+}
+
+Client::Loaded Client::load(const std::string& stablehlo, bool is_deterministic) {
   check_process();
-  const std::string key = identity_ + stablehlo;
+  const std::string options = compile_options(platform_, is_deterministic);
+  const std::string key = identity_ + options + '\n' + stablehlo;
   if (ExecutableHandle cached = read_executable(key)) return {std::move(cached), false};
-  ExecutableHandle executable = compile(stablehlo);
+  ExecutableHandle executable = compile(stablehlo, options);
   write_executable(key, executable);
   return {std::move(executable), true};
 }
 
-ExecutableHandle Client::compile(const std::string& stablehlo) {
+ExecutableHandle Client::compile(const std::string& stablehlo, const std::string& options) {
   constexpr std::string_view kFormat = "mlir";
   const PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE,
                              .code = const_cast<char*>(stablehlo.data()),
                              .code_size = stablehlo.size(),
                              .format = kFormat.data(),
                              .format_size = kFormat.size()};
-  auto args = BELLOWS_PJRT_ARGS(PJRT_Client_Compile, .client = client_.get(), .program = &program,
-                                .compile_options = compile_options_.data(),
-                                .compile_options_size = compile_options_.size());
+  auto args =
+      BELLOWS_PJRT_ARGS(PJRT_Client_Compile, .client = client_.get(), .program = &program,
+                        .compile_options = options.data(), .compile_options_size = options.size());
   plugin_.check(plugin_->PJRT_Client_Compile(&args), "compile a graph");
   return own(args.executable);
 }
@@ -204,24 +255,52 @@ void Client::write_executable(const std::string& key, const ExecutableHandle& ex
 std::optional<int64_t> Client::working_bytes(const ExecutableHandle& executable) const {
   const auto program = unloaded(executable);
   if (!program) return std::nullopt;
-  auto stats =
-      BELLOWS_PJRT_ARGS(PJRT_Executable_GetCompiledMemoryStats, .executable = program.get());
+  // Later plugins refuse a struct that is shorter than their own, which has grown.
+  struct {
+    PJRT_Executable_GetCompiledMemoryStats_Args known;
+    int64_t later_fields[32];
+  } extended{};
+  auto& stats = extended.known;
+  stats = {.struct_size = sizeof(extended), .executable = program.get()};
   if (!plugin_.succeeded(plugin_->PJRT_Executable_GetCompiledMemoryStats(&stats))) {
     return std::nullopt;
   }
   return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes;
 }
 
-BufferHandle Client::upload(const void* elements, DType dtype, ArrayRef<int64_t> shape) {
+std::pair<BufferHandle, Client::EventHandle> Client::start_upload(
+    const void* elements, DType dtype, ArrayRef<int64_t> shape,
+    PJRT_HostBufferSemantics semantics) {
   check_process();
   auto args =
       BELLOWS_PJRT_ARGS(PJRT_Client_BufferFromHostBuffer, .client = client_.get(), .data = elements,
                         .type = buffer_type(dtype), .dims = shape.data(), .num_dims = shape.size(),
-                        .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
-                        .device = device_);
+                        .host_buffer_semantics = semantics, .device = device_);
   plugin_.check(plugin_->PJRT_Client_BufferFromHostBuffer(&args), "take a tensor");
-  const EventHandle done_with_elements = own(args.done_with_host_buffer);
-  return own(args.buffer);
+  return {own(args.buffer), own(args.done_with_host_buffer)};
+}
+
+BufferHandle Client::upload(const void* elements, DType dtype, ArrayRef<int64_t> shape) {
+  return start_upload(elements, dtype, shape, PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
+      .first;
+}
+
+BufferHandle Client::hand_over(Memory& elements, DType dtype, ArrayRef<int64_t> shape) {
+  // On a CPU, two copies at once would only raise the peak.
+  const auto semantics = platform_ == Platform::Cpu
+                             ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
+                             : PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes;
+  auto [buffer, done] = start_upload(elements.get(), dtype, shape, semantics);
+  transfers_.push_back({std::move(done), std::move(elements)});
+  release_finished_transfers();
+  return buffer;
+}
+
+void Client::release_finished_transfers() {
+  for (; !transfers_.empty(); transfers_.pop_front()) {
+    auto args = BELLOWS_PJRT_ARGS(PJRT_Event_IsReady, .event = transfers_.front().done.get());
+    if (!plugin_.succeeded(plugin_->PJRT_Event_IsReady(&args)) || !args.is_ready) return;
+  }
 }
 
 void Client::download(const BufferHandle& buffer, int rank, void* elements, int64_t bytes) {
@@ -241,6 +320,7 @@ void Client::download(const BufferHandle& buffer, int rank, void* elements, int6
                         .dst = elements, .dst_size = static_cast<size_t>(bytes));
   plugin_.check(plugin_->PJRT_Buffer_ToHostBuffer(&args), "compute a tensor");
   plugin_.check(await(own(args.event)), "compute a tensor");
+  release_finished_transfers();
 }
 
 std::vector<BufferHandle> Client::execute(const ExecutableHandle& executable,
@@ -276,6 +356,7 @@ void Client::wait_for_latest() {
 void Client::limit_running(size_t count) {
   if (getpid() != process_) return;
   for (; running_.size() > count; running_.pop_front()) plugin_.succeeded(await(running_.front()));
+  release_finished_transfers();
 }
 
 }  // namespace bellows::pjrt

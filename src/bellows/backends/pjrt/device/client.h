@@ -4,13 +4,17 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
+#include "bellows/backends/pjrt/device/device_claim.h"
 #include "bellows/backends/pjrt/device/plugin.h"
+#include "bellows/backends/pjrt/emit/platform.h"
 #include "bellows/backends/pjrt/padding/lengths.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/runtime/hardware.h"
 #include "bellows/support/disk_cache.h"
+#include "bellows/support/memory/memory.h"
 
 namespace bellows::pjrt {
 
@@ -18,19 +22,23 @@ namespace bellows::pjrt {
 using BufferHandle = std::shared_ptr<PJRT_Buffer>;
 using ExecutableHandle = std::shared_ptr<PJRT_LoadedExecutable>;
 
-/// The first device of a plugin.
+/// One device of a plugin.
 class Client {
  public:
-  Client(const std::string& plugin_path, std::string cache_dir);
+  Client(const std::string& plugin_path, const DeviceClaim& claim, std::string cache_dir);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client();
+
+  Platform platform() const { return platform_; }
 
   struct Loaded {
     ExecutableHandle executable;
     bool compiled;  ///< False if it came from the disk cache.
   };
-  Loaded load(const std::string& stablehlo);
+  Loaded load(const std::string& stablehlo, bool is_deterministic);
+  /// The same for a small module that many executions share. It stays loaded.
+  Loaded load_shared(const std::string& stablehlo);
 
   /// The bytes that a run needs for its temporaries and for the results that replace no argument.
   /// Nothing if the plugin does not say.
@@ -38,9 +46,15 @@ class Client {
 
   /// Nothing if the plugin knows no limit to the device's memory, as for the CPU.
   std::optional<Hardware> hardware() const;
+  /// Null if the plugin keeps no statistics.
+  DeviceMemory* device_memory();
+  /// Counts bytes that a run is about to take toward the peak.
+  void note_working_bytes(int64_t bytes);
 
   /// Copies dense row-major elements, which may be freed on return.
   BufferHandle upload(const void* elements, DType dtype, ArrayRef<int64_t> shape);
+  /// The same, but it takes the memory, unless it raises. The transfer may go on after the return.
+  BufferHandle hand_over(Memory& elements, DType dtype, ArrayRef<int64_t> shape);
 
   /// Waits for a buffer, and raises the error of the execution that should have made it.
   void download(const BufferHandle& buffer, int rank, void* elements, int64_t bytes);
@@ -60,6 +74,12 @@ class Client {
  private:
   using EventHandle = std::shared_ptr<PJRT_Event>;
 
+  /// An upload that still reads the host's memory.
+  struct Transfer {
+    EventHandle done;
+    Memory elements;
+  };
+
   BufferHandle own(PJRT_Buffer* buffer) const;
   ExecutableHandle own(PJRT_LoadedExecutable* executable) const;
   EventHandle own(PJRT_Event* event) const;
@@ -69,9 +89,14 @@ class Client {
   PJRT_Error* await(const EventHandle& event) const;
   void check_process() const;
   void limit_running(size_t count);
+  std::pair<BufferHandle, EventHandle> start_upload(const void* elements, DType dtype,
+                                                    ArrayRef<int64_t> shape,
+                                                    PJRT_HostBufferSemantics semantics);
+  void release_finished_transfers();
+  std::optional<PJRT_Device_MemoryStats_Args> memory_stats() const;
   std::string describe_device() const;
   std::string device_kind() const;
-  ExecutableHandle compile(const std::string& stablehlo);
+  ExecutableHandle compile(const std::string& stablehlo, const std::string& options);
   ExecutableHandle read_executable(const std::string& key);
   void write_executable(const std::string& key, const ExecutableHandle& executable);
 
@@ -80,10 +105,15 @@ class Client {
   int process_;
   std::shared_ptr<PJRT_Client> client_;
   PJRT_Device* device_ = nullptr;
-  std::string compile_options_;
-  /// All that compiled code depends on, apart from the module.
+  Platform platform_;
+  /// All that compiled code depends on, apart from the module and the options.
   std::string identity_;
+  std::unordered_map<std::string, ExecutableHandle> shared_;
   std::deque<EventHandle> running_;
+  std::deque<Transfer> transfers_;
+  DeviceMemory memory_;
+  /// The device's own peak, which cannot be reset.
+  int64_t lifetime_peak_ = 0;
 };
 
 }  // namespace bellows::pjrt

@@ -34,13 +34,19 @@ std::string turn_off(const std::string& flag) {
 
 }  // namespace
 
-std::string compile_options(std::string_view platform) {
+std::string compile_options(Platform platform, bool is_deterministic) {
   std::string options =
       bytes_field(kBuildOptions, integer_field(kDeviceOrdinal, -1) + integer_field(kReplicas, 1) +
                                      integer_field(kPartitions, 1));
   // Otherwise a cast to bfloat16 and back does not round.
   options += turn_off("xla_allow_excess_precision");
-  if (platform != "cpu") return options;
+  if (platform == Platform::Cuda && is_deterministic) {
+    // Scatters then sort their updates. No kernel is chosen by timing, which Triton's products
+    // need.
+    options += set_flag("xla_gpu_exclude_nondeterministic_ops", integer_field(kBoolValue, 1));
+    options += turn_off("xla_gpu_enable_triton_gemm");
+  }
+  if (platform != Platform::Cpu) return options;
   // Otherwise a maximum may drop NaN.
   options += turn_off("xla_cpu_enable_fast_min_max");
   // Otherwise optimization barriers are gone before operations are fused.

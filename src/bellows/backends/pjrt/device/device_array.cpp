@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bellows/backends/pjrt/emit/hlo.h"
+#include "bellows/backends/pjrt/emit/module.h"
 #include "bellows/support/error.h"
 
 namespace bellows::pjrt {
@@ -47,20 +48,23 @@ DeviceArray::DeviceArray(std::shared_ptr<Client> client, BufferHandle buffer, DT
 
 DeviceArray::~DeviceArray() { count_device_memory(-padded_bytes()); }
 
-std::unique_ptr<DeviceArray> DeviceArray::upload(std::shared_ptr<Client> client,
-                                                 const void* elements, DType dtype,
+std::unique_ptr<DeviceArray> DeviceArray::upload(std::shared_ptr<Client> client, Memory& elements,
+                                                 bool keeps_elements, DType dtype,
                                                  const Lengths& shape, const Lengths& capacities) {
-  Memory padded;
-  if (shape != capacities) {
+  BufferHandle buffer;
+  if (shape == capacities) {
+    buffer = keeps_elements ? client->upload(elements.get(), dtype, capacities)
+                            : client->hand_over(elements, dtype, capacities);
+  } else {
     ensure_fits(shape, capacities);
     const int64_t bytes = element_count(capacities) * byte_size(dtype);
-    padded = allocate(bytes);
+    Memory padded = allocate(bytes);
     std::memset(padded.get(), static_cast<uint8_t>(Function::garbage_bits(dtype)), bytes);
-    copy_corner(static_cast<const char*>(elements), shape, static_cast<char*>(padded.get()),
+    copy_corner(static_cast<const char*>(elements.get()), shape, static_cast<char*>(padded.get()),
                 capacities, shape, byte_size(dtype));
-    elements = padded.get();
+    buffer = client->hand_over(padded, dtype, capacities);
+    if (!keeps_elements) elements.reset();
   }
-  BufferHandle buffer = client->upload(elements, dtype, capacities);
   return std::make_unique<DeviceArray>(std::move(client), std::move(buffer), dtype, capacities,
                                        [shape] { return shape; });
 }
@@ -79,6 +83,17 @@ const Lengths& DeviceArray::shape() {
     true_shape_ = nullptr;
   }
   return shape_;
+}
+
+bool DeviceArray::repad(const Lengths& capacities) {
+  ensure_fits(shape(), capacities);
+  const auto [executable, compiled] =
+      client_->load_shared(emit_repadding(dtype_, capacities_, capacities));
+  buffer_ = client_->execute(executable, {buffer_.get()}, {}, 1)[0];
+  count_device_memory(-padded_bytes());
+  capacities_ = capacities;
+  count_device_memory(padded_bytes());
+  return compiled;
 }
 
 Memory DeviceArray::download() {

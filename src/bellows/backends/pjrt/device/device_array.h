@@ -19,9 +19,10 @@ class DeviceArray final : public DeviceCopy {
   DeviceArray& operator=(const DeviceArray&) = delete;
   ~DeviceArray() override;
 
-  /// Copies dense elements to the device. The padding is NaN, or its like in other types.
-  static std::unique_ptr<DeviceArray> upload(std::shared_ptr<Client> client, const void* elements,
-                                             DType dtype, const Lengths& shape,
+  /// Copies dense elements to the device. The padding is NaN, or its like in other types. Unless
+  /// `keeps_elements`, they are null afterwards.
+  static std::unique_ptr<DeviceArray> upload(std::shared_ptr<Client> client, Memory& elements,
+                                             bool keeps_elements, DType dtype, const Lengths& shape,
                                              const Lengths& capacities);
 
   /// The buffer's device copy, if it is on this client and has this type. Nodes of several shapes
@@ -30,6 +31,9 @@ class DeviceArray final : public DeviceCopy {
                            const Lengths& shape);
 
   Memory download() override;
+
+  /// Gives it other capacities, on the device. True if that took a compile.
+  bool repad(const Lengths& capacities);
 
   const Lengths& capacities() const { return capacities_; }
   int64_t padded_bytes() const { return element_count(capacities_) * byte_size(dtype_); }

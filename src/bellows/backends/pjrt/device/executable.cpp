@@ -54,7 +54,8 @@ class PjrtExecutable final : public Executable {
   PjrtExecutable(std::shared_ptr<Client> client, Program program, bool poisons_padding)
       : client_(std::move(client)),
         program_(std::make_shared<const Program>(std::move(program))),
-        poisons_padding_(poisons_padding) {}
+        poisons_padding_(poisons_padding),
+        may_call_cudnn_(client_->platform() == Platform::Cuda) {}
 
   Outcome run(Arguments& arguments, StageTimer& /*timer*/) override {
     if (!policy_) {
@@ -62,6 +63,9 @@ class PjrtExecutable final : public Executable {
       policy_.emplace(*program_, roles_, arguments.slots);
     }
     policy_->observe_slots(arguments.slots);
+    // cuDNN takes attention's scale as a constant, and one that changes must not compile each time.
+    const auto is_outdated = [&](const Plan& plan) { return !plan.takes(arguments.parameters); };
+    if (std::erase_if(plans_, is_outdated) > 0) may_call_cudnn_ = false;
     Outcome outcome;
     // Each attempt that does not finish learns a measure, or drops a plan.
     for (size_t attempt = 0; attempt <= 2 * roles_.measures.size() + kMaxPlans; ++attempt) {
@@ -91,8 +95,12 @@ class PjrtExecutable final : public Executable {
     try {
       if (padding) {
         if (!is_probe) check_size(*padding);
-        const ModuleOptions settings{
-            .is_probe = is_probe, .donates = true, .poisons_padding = poisons_padding_};
+        const ModuleOptions settings{.platform = client_->platform(),
+                                     .may_call_cudnn = may_call_cudnn_,
+                                     .is_probe = is_probe,
+                                     .donates = true,
+                                     .poisons_padding = poisons_padding_,
+                                     .parameters = arguments.parameters};
         Plan made(client_, program_, roles_, std::move(*padding), settings, arguments);
         outcome.planned = true;
         outcome.compiled |= made.was_compiled();
@@ -100,6 +108,7 @@ class PjrtExecutable final : public Executable {
       }
       is_compiling = false;
       Plan::Result result = plan->run(arguments);
+      outcome.compiled |= result.compiled;
       outcome.outputs = std::move(result.outputs);
       return result.status.empty() || read_status(*plan, result.status, outcome, is_probe);
     } catch (const Error& error) {
@@ -146,6 +155,7 @@ class PjrtExecutable final : public Executable {
   std::shared_ptr<Client> client_;
   std::shared_ptr<const Program> program_;
   bool poisons_padding_;
+  bool may_call_cudnn_;
   SizeRoles roles_;
   std::optional<CapacityPolicy> policy_;
   std::list<Plan> plans_;
@@ -153,12 +163,20 @@ class PjrtExecutable final : public Executable {
 
 class PjrtBackend final : public Backend, public HardwareSource {
  public:
-  PjrtBackend(Options options, const std::string& plugin_path)
-      : options_(std::move(options)), plugin_path_(std::filesystem::absolute(plugin_path)) {
-    const Plugin validated(plugin_path);
+  PjrtBackend(Options options, const std::string& plugin_path, std::string hardware)
+      : options_(std::move(options)),
+        plugin_path_(std::filesystem::absolute(plugin_path)),
+        hardware_(std::move(hardware)) {
+    // libtpu must find its variables set when it is loaded, and the rank may not be known yet.
+    if (hardware_ != "TPU") const Plugin validated(plugin_path);
   }
 
-  PassTarget pass_target() const override { return {.sorts_whole_operands = true}; }
+  PassTarget pass_target() const override {
+    return {.sorts_whole_operands = true,
+            .multiplies_narrow_floats = true,
+            .avoids_float64 = true,
+            .merges_equal_work = true};
+  }
 
   std::unique_ptr<Executable> prepare(Program program) override {
     return std::make_unique<PjrtExecutable>(open_client(), std::move(program), options_.check);
@@ -170,22 +188,29 @@ class PjrtBackend final : public Backend, public HardwareSource {
 
   std::optional<Hardware> hardware() override { return open_client()->hardware(); }
 
+  DeviceMemory* device_memory() override { return client_ ? client_->device_memory() : nullptr; }
+
  private:
   // Opened this late, so that a process that only imports Bellows claims no device, and may fork.
   const std::shared_ptr<Client>& open_client() {
-    if (!client_) client_ = std::make_shared<Client>(plugin_path_, options_.cache_dir);
+    if (!client_) {
+      const DeviceClaim claim(hardware_);
+      client_ = std::make_shared<Client>(plugin_path_, claim, options_.cache_dir);
+    }
     return client_;
   }
 
   Options options_;
   std::string plugin_path_;
+  std::string hardware_;
   std::shared_ptr<Client> client_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path) {
-  return std::make_unique<PjrtBackend>(options, plugin_path);
+std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path,
+                                      const std::string& hardware) {
+  return std::make_unique<PjrtBackend>(options, plugin_path, hardware);
 }
 
 }  // namespace bellows::pjrt

@@ -9,6 +9,7 @@
 namespace bellows::pjrt {
 
 /// Only in a build that has PJRT's header.
-std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path);
+std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path,
+                                      const std::string& hardware);
 
 }  // namespace bellows::pjrt

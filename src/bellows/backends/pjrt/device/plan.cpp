@@ -4,14 +4,18 @@
 #include <bit>
 
 #include "bellows/backends/pjrt/device/device_array.h"
+#include "bellows/support/memory/headroom.h"
 
 namespace bellows::pjrt {
 namespace {
 
-// From this size on, a buffer is not kept both on the host and on the device.
-constexpr int64_t kLargeBufferBytes = 1 << 20;
-// A run may take its memory while it still waits for its turn, so a large one does not queue.
+// From this size on, a buffer is not kept both on the host and on the device. Smaller ones, such as
+// counts and offsets, are often read back.
+constexpr int64_t kLargeBufferBytes = 4 << 10;
+// On a CPU a run may take its memory while it waits for its turn, so a large one does not queue.
 constexpr int64_t kLargeRunBytes = 8 << 20;
+// Free memory comes in pieces, and libraries need some that no figure shows.
+constexpr double kUsableShare = 0.9;
 
 }  // namespace
 
@@ -33,11 +37,30 @@ Plan::Plan(std::shared_ptr<Client> client, std::shared_ptr<const Program> progra
       options.input_shapes[id] = array->capacities();
     }
   }
+  load(roles, std::move(options));
+}
+
+void Plan::load(const SizeRoles& roles, ModuleOptions options) {
   module_ = emit_module(*program_, roles, padding_, options);
-  auto [executable, compiled] = client_->load(std::exchange(module_.text, {}));
-  executable_ = std::move(executable);
+  try {
+    auto [executable, compiled] =
+        client_->load(std::exchange(module_.text, {}), module_.is_deterministic);
+    executable_ = std::move(executable);
+    was_compiled_ = compiled;
+  } catch (const Error&) {
+    // Which attentions cuDNN takes depends on its version and on the GPU.
+    if (!module_.calls_cudnn) throw;
+    options.may_call_cudnn = false;
+    load(roles, std::move(options));
+    return;
+  }
   working_bytes_ = client_->working_bytes(executable_);
-  was_compiled_ = compiled;
+}
+
+bool Plan::takes(ArrayRef<Bits> parameters) const {
+  return std::ranges::all_of(module_.fixed_parameters, [&](const auto& fixed) {
+    return parameters[fixed.first] == fixed.second;
+  });
 }
 
 bool Plan::fits(ArrayRef<int64_t> slots) const {
@@ -54,37 +77,40 @@ const BufferRef& Plan::buffer_of(const Module::Input& input, const Arguments& ar
   return arguments.inputs[program_->instructions[input.instruction].argument];
 }
 
-// Other padding is changed on the host, since doing it on the device would take a compile.
-BufferHandle Plan::place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes) {
+BufferHandle Plan::place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes,
+                         Result& result) {
   const BufferRef& owner = buffer_of(input, arguments);
   ResidentBuffer& buffer = resident(owner);
   const DType dtype = program_->instructions[input.instruction].dtype;
   const Lengths shape = sizes.shape_of(input.instruction);
-  const DeviceArray* array = DeviceArray::find(buffer, *client_, dtype, shape);
-  if (array != nullptr && array->capacities() == input.shape) return array->buffer();
-  auto uploaded = DeviceArray::upload(client_, buffer.data(), dtype, shape, input.shape);
-  BufferHandle handle = uploaded->buffer();
   // Any owner beyond the arguments and the node may be a tensor on the host.
   const int own_owners = program_->instructions[input.instruction].donated ? 1 : 2;
-  if (uploaded->padded_bytes() >= kLargeBufferBytes && owner.owners() == own_owners) {
-    buffer.host.reset();
+  const bool stays_on_host =
+      element_count(shape) * byte_size(dtype) < kLargeBufferBytes || owner.owners() != own_owners;
+  if (DeviceArray* array = DeviceArray::find(buffer, *client_, dtype, shape)) {
+    // A read, such as for a checkpoint, has left a copy.
+    if (!stays_on_host) buffer.host.reset();
+    // Where the host has the elements too, another upload spares a compile.
+    if (array->capacities() != input.shape && !buffer.host)
+      result.compiled |= array->repad(input.shape);
+    if (array->capacities() == input.shape) return array->buffer();
   }
+  buffer.on_host();
+  auto uploaded =
+      DeviceArray::upload(client_, buffer.host, stays_on_host, dtype, shape, input.shape);
+  BufferHandle handle = uploaded->buffer();
   buffer.device = std::move(uploaded);
   return handle;
 }
 
-// A lack of memory nearly always shows in the first run, so that one keeps its inputs. But where it
-// needs far less than their copies would, the copies are the greater risk.
+// A lack of memory nearly always shows in the first run, so that one keeps its inputs unless the
+// compiler's figures show that it fits.
 bool Plan::risks_inputs() const {
   if (has_run_) return true;
-  int64_t donated_bytes = 0;
-  for (const Module::Input& input : module_.inputs) {
-    if (input.result < 0) continue;
-    const DType dtype = program_->instructions[input.instruction].dtype;
-    donated_bytes += element_count(input.shape) * byte_size(dtype);
-  }
-  return working_bytes_ && donated_bytes >= kLargeBufferBytes &&
-         *working_bytes_ < donated_bytes / 4;
+  if (!working_bytes_) return false;
+  const auto own = client_->hardware();
+  const auto free_bytes = static_cast<double>(own ? own->free_bytes : memory_headroom());
+  return static_cast<double>(*working_bytes_) <= kUsableShare * free_bytes;
 }
 
 void Plan::append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers) {
@@ -119,16 +145,19 @@ std::unique_ptr<DeviceCopy> Plan::wrap(BufferHandle buffer, int instruction,
 Plan::Result Plan::run(const Arguments& arguments) {
   const auto sizes = std::make_shared<TrueSizes>(client_, program_, arguments.slots);
   std::vector<BufferHandle> buffers;
+  Result result;
+  for (const Module::Input& input : module_.inputs) {
+    buffers.push_back(place(input, arguments, *sizes, result));
+  }
   std::vector<int64_t> kept;
   std::vector<const Module::Input*> given;
   const bool may_give = risks_inputs();
   for (const Module::Input& input : module_.inputs) {
-    buffers.push_back(place(input, arguments, *sizes));
     if (input.result < 0) continue;
     if (may_give && buffer_of(input, arguments).is_sole_owner()) {
       given.push_back(&input);
     } else {
-      kept.push_back(count_of(buffers) - 1);
+      kept.push_back(&input - module_.inputs.data());
     }
   }
   append_tables(arguments, buffers);
@@ -137,17 +166,14 @@ Plan::Result Plan::run(const Arguments& arguments) {
   handles.reserve(buffers.size());
   for (const BufferHandle& buffer : buffers) handles.push_back(buffer.get());
   const int64_t working_bytes = working_bytes_.value_or(0);
-  if (working_bytes >= kLargeRunBytes) client_->wait();
+  if (client_->platform() == Platform::Cpu && working_bytes >= kLargeRunBytes) client_->wait();
+  client_->note_working_bytes(working_bytes);
   std::vector<BufferHandle> results =
       client_->execute(executable_, handles, kept, module_.result_count);
-  // For the peak. The results count from here on as the buffers that they are.
-  count_device_memory(working_bytes);
-  count_device_memory(-working_bytes);
   for (const Module::Input* input : given) resident(buffer_of(*input, arguments)).device.reset();
   if (!has_run_) client_->wait_for_latest();
   has_run_ = true;
 
-  Result result;
   if (!module_.reports.empty()) sizes->attach_status(results.back(), module_);
   if (module_.can_fail || is_probe_) {
     result.status = sizes->status();

@@ -21,6 +21,8 @@ class Plan {
   const std::vector<Module::Report>& reports() const { return module_.reports; }
   bool was_compiled() const { return was_compiled_; }
   bool fits(ArrayRef<int64_t> slots) const;
+  /// False if the module has another value for one of them built in.
+  bool takes(ArrayRef<Bits> parameters) const;
 
   /// Whether a report is a false Check, or a measure beyond its capacity.
   bool is_bad(const Module::Report& report, ArrayRef<int64_t> status) const;
@@ -30,14 +32,18 @@ class Plan {
     std::vector<BufferRef> outputs;
     /// Empty unless a report could have been bad. Only then has the execution been waited for.
     std::vector<int64_t> status;
+    /// Padding an input anew needed new machine code.
+    bool compiled = false;
   };
 
   /// Raises what the device reports.
   Result run(const Arguments& arguments);
 
  private:
+  void load(const SizeRoles& roles, ModuleOptions options);
   const BufferRef& buffer_of(const Module::Input& input, const Arguments& arguments) const;
-  BufferHandle place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes);
+  BufferHandle place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes,
+                     Result& result);
   bool risks_inputs() const;
   void append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers);
   std::unique_ptr<DeviceCopy> wrap(BufferHandle buffer, int instruction,
@@ -50,7 +56,7 @@ class Plan {
   ExecutableHandle executable_;
   std::optional<int64_t> working_bytes_;
   bool is_probe_;
-  bool was_compiled_;
+  bool was_compiled_ = false;
   bool has_run_ = false;
 };
 

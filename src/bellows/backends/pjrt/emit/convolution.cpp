@@ -38,12 +38,13 @@ struct Labels {
 };
 
 // The padding at the far end is whatever gives the result's shape.
-Tensor convolve(const Tensor& input, const Tensor& weight, const Window& window, Labels labels,
-                int feature_groups, int batch_groups, const Lengths& shape) {
-  Function& function = *input.function;
-  if (input.is_empty() || weight.is_empty()) {
-    return broadcast(function.integer(0, input.dtype), shape);
-  }
+Tensor convolve(const OpContext& op, const Tensor& input, const Tensor& weight,
+                const Window& window, Labels labels, int feature_groups, int batch_groups) {
+  const Lengths& shape = op.shape;
+  if (input.is_empty() || weight.is_empty()) return broadcast(op.zero(), shape);
+  Multiplication multiplication = op.multiplication();
+  // cuDNN gives its operands' dtype, and XLA would widen those to get another.
+  if (op.platform == Platform::Cuda) multiplication.result_dtype = input.dtype;
   const int spatial = input.rank() - 2;
   std::string padding;
   for (int i = 0; i < spatial; ++i) {
@@ -56,15 +57,17 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Window& window,
   const auto layout = [&](std::string_view ends) {
     return text('[', ends[0], ", ", joined(dim_range(0, spatial)), ", ", ends[1], ']');
   };
-  return function.add(
+  const Tensor result = op.function.add(
       "stablehlo.convolution", {input, weight},
       text("{dimension_numbers = #stablehlo.conv<", layout(labels.input), 'x',
            layout(labels.window), "->", layout(labels.result), ">, window_strides = ",
            array_attribute(window.strides), ", padding = dense<[", padding, "]> : tensor<", spatial,
-           "x2xi64>, lhs_dilation = ", array_attribute(window.input_dilations), ", rhs_dilation = ",
-           array_attribute(window.dilations), ", feature_group_count = ", feature_groups,
-           " : i64, batch_group_count = ", batch_groups, " : i64, ", kFullPrecision, "}"),
-      input.dtype, shape);
+           "x2xi64>, lhs_dilation = ", array_attribute(window.input_dilations),
+           ", rhs_dilation = ", array_attribute(window.dilations),
+           ", feature_group_count = ", feature_groups, " : i64, batch_group_count = ", batch_groups,
+           " : i64, ", multiplication.attribute(), "}"),
+      multiplication.result_dtype, shape);
+  return convert(result, op.instruction.dtype);
 }
 
 // [groups * o, window..., c] becomes [o, window..., groups * c].
@@ -108,7 +111,7 @@ Tensor emit_convolution(const OpContext& op) {
   const Tensor w = op.zero_padded(1, with_ends(weight, op.padded_dims.back(), summed));
   const Window window{geometry.strides, geometry.padding, Lengths(geometry.spatial, 1),
                       geometry.dilations};
-  return convolve(x, w, window, {"bf", "oi", "bf"}, geometry.groups, 1, op.shape);
+  return convolve(op, x, w, window, {"bf", "oi", "bf"}, geometry.groups, 1);
 }
 
 Tensor emit_convolution_input_gradient(const OpContext& op) {
@@ -129,7 +132,7 @@ Tensor emit_convolution_input_gradient(const OpContext& op) {
   }
   const Tensor flipped =
       reverse(move_groups_last(w, geometry.groups), dim_range(1, geometry.spatial + 1));
-  return convolve(g, flipped, window, {"bf", "io", "bf"}, geometry.groups, 1, op.shape);
+  return convolve(op, g, flipped, window, {"bf", "io", "bf"}, geometry.groups, 1);
 }
 
 // The gradient is the window that slides over the input, and the batch is what is summed.
@@ -146,7 +149,7 @@ Tensor emit_convolution_weight_gradient(const OpContext& op) {
   const Tensor x = op.zero_padded(1, with_ends(input, batch, channels));
   const Window window{geometry.dilations, geometry.padding, Lengths(geometry.spatial, 1),
                       geometry.strides};
-  return convolve(x, g, window, {"fb", "io", "fb"}, 1, geometry.groups, op.shape);
+  return convolve(op, x, g, window, {"fb", "io", "fb"}, 1, geometry.groups);
 }
 
 }  // namespace bellows::pjrt

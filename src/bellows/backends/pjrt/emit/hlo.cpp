@@ -50,7 +50,8 @@ Tensor slice_all(const Tensor& x, const Lengths& starts, const Lengths& shape,
 }
 
 void append_starts(SmallVector<Tensor>& operands, int rank, int dim, const Tensor& start) {
-  for (int i = 0; i < rank; ++i) operands.push_back(i == dim ? start : start.function->integer(0));
+  const Tensor zero = start.function->integer(0, start.dtype);
+  for (int i = 0; i < rank; ++i) operands.push_back(i == dim ? start : zero);
 }
 
 std::string_view combining_operation(Combiner combiner) {
@@ -77,12 +78,13 @@ std::string combiner_region(Combiner combiner, DType dtype) {
               " stablehlo.return %both : ", type, " }) ");
 }
 
-// Index vectors, along a new last dimension.
-Tensor stack(ArrayRef<Tensor> indices) {
+// Index vectors into `table`, along a new last dimension.
+Tensor stack(ArrayRef<Tensor> indices, const Tensor& table) {
+  const DType dtype = index_type(element_count(table.shape));
   Lengths shape = indices[0].shape;
   shape.push_back(1);
   SmallVector<Tensor> columns;
-  for (const Tensor& index : indices) columns.push_back(reshape(index, shape));
+  for (const Tensor& index : indices) columns.push_back(reshape(convert(index, dtype), shape));
   return concatenate(columns, indices[0].rank());
 }
 
@@ -121,6 +123,18 @@ Tensor Function::add(std::string_view operation, ArrayRef<Tensor> operands,
   return {this, add_line(line), dtype, Lengths(shape)};
 }
 
+SmallVector<Tensor> Function::add_several(std::string_view operation, ArrayRef<Tensor> operands,
+                                          const std::string& details, ArrayRef<Tensor> results) {
+  const std::string name =
+      add_line(operation_text(operation, operands, details, '(' + types_of(results) + ')'),
+               count_of(results));
+  SmallVector<Tensor> named;
+  for (const Tensor& result : results) {
+    named.push_back({this, name + '#' + std::to_string(named.size()), result.dtype, result.shape});
+  }
+  return named;
+}
+
 std::string Function::region(SmallVector<Tensor> arguments,
                              FunctionRef<SmallVector<Tensor>(ArrayRef<Tensor>)> body) {
   std::string declared;
@@ -148,12 +162,8 @@ SmallVector<Tensor> Function::repeat(
     next.push_back(now.back() + integer(1));
     return next;
   });
-  const std::string name =
-      add_line(operation_text("stablehlo.while", carried, '(' + condition + ", " + turn + ')',
-                              '(' + types_of(carried) + ')'),
-               count_of(carried));
+  carried = add_several("stablehlo.while", carried, '(' + condition + ", " + turn + ')', carried);
   carried.pop_back();
-  for (int i = 0; i < count_of(carried); ++i) carried[i].name = name + '#' + std::to_string(i);
   return carried;
 }
 
@@ -279,6 +289,10 @@ Tensor stored(const Tensor& x) {
   return x.function->add("stablehlo.optimization_barrier", {x}, "", x.dtype, x.shape);
 }
 
+SmallVector<Tensor> stored_together(ArrayRef<Tensor> tensors) {
+  return tensors[0].function->add_several("stablehlo.optimization_barrier", tensors, "", tensors);
+}
+
 Tensor dynamic_slice(const Tensor& x, int dim, const Tensor& start, int64_t length) {
   const Lengths shape = with_length(x.shape, dim, length);
   SmallVector<Tensor> operands{x};
@@ -306,7 +320,7 @@ Tensor gather(const Tensor& x, ArrayRef<int> indexed, ArrayRef<Tensor> indices) 
   }
   if (x.is_empty()) return broadcast(x.function->garbage(x.dtype), shape);
   return x.function->add(
-      "stablehlo.gather", {x, stack(indices)},
+      "stablehlo.gather", {x, stack(indices, x)},
       text("{dimension_numbers = #stablehlo.gather<offset_dims = [",
            joined(dim_range(index_rank, count_of(shape))), "], collapsed_slice_dims = [",
            joined(indexed), "], start_index_map = [", joined(indexed),
@@ -315,16 +329,17 @@ Tensor gather(const Tensor& x, ArrayRef<int> indexed, ArrayRef<Tensor> indices) 
 }
 
 Tensor scatter(const Tensor& base, const Tensor& update, ArrayRef<int> indexed,
-               ArrayRef<Tensor> indices, Combiner combiner) {
+               ArrayRef<Tensor> indices, Combiner combiner, bool is_unique) {
   if (base.is_empty() || update.is_empty()) return base;
   const int index_rank = indices[0].rank();
   return base.function->add(
-      "stablehlo.scatter", {base, stack(indices), update},
+      "stablehlo.scatter", {base, stack(indices, base), update},
       text(combiner_region(combiner, base.dtype),
            "{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [",
            joined(dim_range(index_rank, update.rank())), "], inserted_window_dims = [",
            joined(indexed), "], scatter_dims_to_operand_dims = [", joined(indexed),
-           "], index_vector_dim = ", index_rank, ">}"),
+           "], index_vector_dim = ", index_rank,
+           ">, unique_indices = ", is_unique ? "true" : "false", "}"),
       base.dtype, base.shape);
 }
 
@@ -367,21 +382,32 @@ Tensor scan(const Tensor& x, Combiner combiner, int dim) {
 
 Tensor sorting_positions(const Tensor& keys) {
   const int last = keys.rank() - 1;
-  Tensor positions = keys.function->iota(keys.shape, last);
+  const Tensor positions = keys.function->iota(keys.shape, last, index_type(keys.shape[last]));
   const std::string key = tensor_type(keys.dtype);
   const std::string position = tensor_type(positions.dtype);
-  const std::string types = text('(', keys.type(), ", ", positions.type(), ')');
-  const std::string line = text(
-      "\"stablehlo.sort\"(", keys.name, ", ", positions.name, ") ({ ^bb0(%a: ", key, ", %b: ", key,
-      ", %i: ", position, ", %j: ", position, "): %less = stablehlo.compare LT, %a, %b : (", key,
-      ", ", key, ") -> tensor<i1> stablehlo.return %less : tensor<i1> }) {dimension = ", last,
-      " : i64, is_stable = true} : ", types, " -> ", types);
-  positions.name = keys.function->add_line(line, 2) + "#1";
-  return positions;
+  const std::string details =
+      text("({ ^bb0(%a: ", key, ", %b: ", key, ", %i: ", position, ", %j: ", position,
+           "): %less = stablehlo.compare LT, %a, %b : (", key, ", ", key,
+           ") -> tensor<i1> stablehlo.return %less : tensor<i1> }) {dimension = ", last,
+           " : i64, is_stable = true}");
+  return keys.function->add_several("stablehlo.sort", {keys, positions}, details,
+                                    {keys, positions})[1];
+}
+
+Tensor top_positions(const Tensor& rows, int64_t count) {
+  const Lengths shape{rows.shape[0], count};
+  return rows.function->add_several(
+      "chlo.top_k", {rows}, text("{k = ", count, " : i64}"),
+      {{.dtype = rows.dtype, .shape = shape}, {.dtype = DType::I32, .shape = shape}})[1];
+}
+
+std::string Multiplication::attribute() const {
+  const std::string each = text("#stablehlo<precision ", precision, ">");
+  return text("precision_config = [", each, ", ", each, "]");
 }
 
 Tensor dot(const Tensor& a, const Tensor& b, ArrayRef<int> a_batch, ArrayRef<int> b_batch,
-           int a_summed, int b_summed) {
+           int a_summed, int b_summed, Multiplication multiplication) {
   Lengths shape;
   for (const int dim : a_batch) shape.push_back(a.shape[dim]);
   const auto append_free = [&](const Tensor& x, ArrayRef<int> batch, int summed) {
@@ -395,8 +421,9 @@ Tensor dot(const Tensor& a, const Tensor& b, ArrayRef<int> a_batch, ArrayRef<int
       "stablehlo.dot_general", {a, b},
       text("{dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [", joined(a_batch),
            "], rhs_batching_dimensions = [", joined(b_batch), "], lhs_contracting_dimensions = [",
-           a_summed, "], rhs_contracting_dimensions = [", b_summed, "]>, ", kFullPrecision, "}"),
-      a.dtype, shape);
+           a_summed, "], rhs_contracting_dimensions = [", b_summed, "]>, ",
+           multiplication.attribute(), "}"),
+      multiplication.result_dtype, shape);
 }
 
 }  // namespace bellows::pjrt

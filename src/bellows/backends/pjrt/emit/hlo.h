@@ -33,8 +33,9 @@ class Function {
   /// `details` is the operation's regions and attributes.
   Tensor add(std::string_view operation, ArrayRef<Tensor> operands, const std::string& details,
              DType dtype, ArrayRef<int64_t> shape);
-  /// Names the results of an operation that is written out in full.
-  std::string add_line(const std::string& operation, int result_count = 1);
+  /// The same for several results. They take the dtypes and shapes of `results`.
+  SmallVector<Tensor> add_several(std::string_view operation, ArrayRef<Tensor> operands,
+                                  const std::string& details, ArrayRef<Tensor> results);
 
   /// A loop of `count` turns. `body(turn, carried)` writes one, and gives what the next is to get.
   SmallVector<Tensor> repeat(
@@ -58,6 +59,7 @@ class Function {
 
  private:
   std::string new_name() { return '%' + std::to_string(name_count_++); }
+  std::string add_line(const std::string& operation, int result_count = 1);
   /// A region with these arguments' types, which returns what `body` gives for them.
   std::string region(SmallVector<Tensor> arguments,
                      FunctionRef<SmallVector<Tensor>(ArrayRef<Tensor>)> body);
@@ -79,6 +81,9 @@ template <typename List>
 std::string array_attribute(const List& numbers) {
   return numbers.empty() ? "array<i64>" : "array<i64: " + joined(numbers) + ">";
 }
+
+/// The dtype for positions among so many elements. Accelerators emulate 64-bit integers.
+inline DType index_type(int64_t count) { return count <= INT32_MAX ? DType::I32 : DType::I64; }
 
 /// The dimensions from `begin` up to `end`.
 Dims dim_range(int begin, int end);
@@ -120,6 +125,8 @@ Tensor resize(const Tensor& x, int dim, int64_t length);
 
 /// The same value, stored before anything uses it. XLA cannot see how it came about.
 Tensor stored(const Tensor& x);
+/// The same, and nothing uses any of them until all are there.
+SmallVector<Tensor> stored_together(ArrayRef<Tensor> tensors);
 
 /// Both move `start` back if what they touch would not fit.
 Tensor dynamic_slice(const Tensor& x, int dim, const Tensor& start, int64_t length);
@@ -128,9 +135,10 @@ Tensor dynamic_update(const Tensor& base, const Tensor& update, int dim, const T
 /// `indices` has one shape for each of the `indexed` dimensions of `x`. The result has that shape,
 /// followed by the other dimensions of `x`. An index that is out of range reads some element.
 Tensor gather(const Tensor& x, ArrayRef<int> indexed, ArrayRef<Tensor> indices);
-/// The inverse of `gather`. An update whose index is out of range is dropped.
+/// The inverse of `gather`. An update whose index is out of range is dropped. `is_unique` promises
+/// that no two of the others meet, which spares a GPU its atomic operations.
 Tensor scatter(const Tensor& base, const Tensor& update, ArrayRef<int> indexed,
-               ArrayRef<Tensor> indices, Combiner combiner);
+               ArrayRef<Tensor> indices, Combiner combiner, bool is_unique = false);
 /// Gathers along one dimension, by positions of rank 1.
 Tensor take(const Tensor& x, int dim, const Tensor& positions);
 
@@ -141,12 +149,21 @@ Tensor scan(const Tensor& x, Combiner combiner, int dim);
 /// The positions that sort integers along the last dimension, stably.
 Tensor sorting_positions(const Tensor& keys);
 
+/// The positions of the `count` greatest F32 in each row, in the total order of IEEE 754. Of equal
+/// ones the earlier comes first.
+Tensor top_positions(const Tensor& rows, int64_t count);
+
+/// How a product or a convolution works.
+struct Multiplication {
+  DType result_dtype;
+  /// HIGHEST, HIGH or DEFAULT. Below HIGHEST, an accelerator rounds F32 factors to fewer digits.
+  std::string_view precision;
+
+  std::string attribute() const;
+};
+
 /// The result has the batch dimensions, then the free ones of `a`, then those of `b`.
 Tensor dot(const Tensor& a, const Tensor& b, ArrayRef<int> a_batch, ArrayRef<int> b_batch,
-           int a_summed, int b_summed);
-
-/// Without it, accelerators multiply float32 in a narrower type.
-inline constexpr std::string_view kFullPrecision =
-    "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]";
+           int a_summed, int b_summed, Multiplication multiplication);
 
 }  // namespace bellows::pjrt

@@ -40,7 +40,8 @@ Addressing address(const OpContext& op, ArrayRef<int> follows, ArrayRef<const Pa
       indices = indices.drop_front();
     } else if (found != result.index_dims.end()) {
       const auto position = static_cast<int>(found - result.index_dims.begin());
-      result.indices.push_back(op.function.iota(result.index_shape, position));
+      result.indices.push_back(
+          op.function.iota(result.index_shape, position, index_type(shape[follows[dim]])));
     } else {
       result.window_dims.push_back(follows[dim]);
       continue;
@@ -62,9 +63,10 @@ Tensor is_last_write(const Addressing& addressing, const Tensor& base) {
   Lengths places;
   for (const int dim : addressing.indexed) places.push_back(base.shape[dim]);
   const Dims all = dim_range(0, count_of(places));
+  const int64_t count = element_count(addressing.index_shape);
   const Tensor order =
-      reshape(function.iota({element_count(addressing.index_shape)}), addressing.index_shape);
-  const Tensor last = scatter(broadcast(function.integer(-1), places), order, all,
+      reshape(function.iota({count}, 0, index_type(count)), addressing.index_shape);
+  const Tensor last = scatter(broadcast(function.integer(-1, order.dtype), places), order, all,
                               addressing.indices, Combiner::Max);
   return equal(gather(last, all, addressing.indices), order);
 }
@@ -109,7 +111,8 @@ Tensor emit_scatter(const OpContext& op) {
 
   const auto keep_only = [&](const Tensor& is_kept) {
     if (!is_kept) return;
-    addressing.indices[0] = select(is_kept, addressing.indices[0], op.function.integer(-1));
+    Tensor& first = addressing.indices[0];
+    first = select(is_kept, first, op.function.integer(-1, first.dtype));
   };
   for (int i = 0; i < count_of(addressing.index_dims); ++i) {
     keep_only(op.sizes.within(padded_dims[addressing.index_dims[i]], addressing.index_shape, i));
@@ -121,8 +124,9 @@ Tensor emit_scatter(const OpContext& op) {
     update = stored(update);
     for (Tensor& index : addressing.indices) index = stored(index);
   }
-  Tensor result =
-      reshape(scatter(base, update, addressing.indexed, addressing.indices, combiner), op.shape);
+  Tensor result = scatter(base, update, addressing.indexed, addressing.indices, combiner,
+                          is_unique || combiner == Combiner::Replace);
+  result = reshape(result, op.shape);
 
   // A window may be shorter than the base, and then its padding has landed on true elements.
   for (int dim = 0; dim < rank; ++dim) {

@@ -1,6 +1,8 @@
 #include "bellows/backends/pjrt/emit/module.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <unordered_set>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
@@ -33,7 +35,8 @@ SmallVector<bool, 6> uniform_dims(const OpContext& op) {
         return operand->padded_dims.empty() || operand->is_uniform[dim];
       });
     }
-  } else if (is_view(instruction.prim) || instruction.prim == Prim::Check) {
+  } else if (is_view(instruction.prim) || instruction.prim == Prim::Check ||
+             instruction.prim == Prim::Barrier) {
     const auto sources =
         dim_sources(instruction.prim, instruction.attrs, instruction.rank(), {op.tensor(0).rank()});
     for (int dim = 0; dim < instruction.rank(); ++dim) {
@@ -51,6 +54,22 @@ bool is_small_update(const OpContext& op) {
   return (prim == Prim::Scatter || prim == Prim::UpdateSlice) &&
          element_count(op.shape) >= kLargeElements &&
          element_count(op.shape) >= kSmallUpdateRatio * element_count(op.tensor(1).shape);
+}
+
+void append(std::string& list, const std::string& item) {
+  list += (list.empty() ? "" : ", ") + item;
+}
+
+std::string module_text(const std::string& arguments, const Function& body,
+                        ArrayRef<Tensor> results) {
+  std::string names;
+  std::string types;
+  for (const Tensor& result : results) {
+    append(names, result.name);
+    append(types, result.type());
+  }
+  return text("module @bellows {\n  func.func public @main(", arguments, ") -> (", types, ") {\n",
+              body.text(), "    \"func.return\"(", names, ") : (", types, ") -> ()\n  }\n}\n");
 }
 
 class ModuleWriter {
@@ -85,7 +104,7 @@ class ModuleWriter {
       if (slots[slot].low != slots[slot].high) module_.integer_slots.push_back(slot);
     }
     for (const Instruction& instruction : program_.instructions) {
-      if (instruction.prim != Prim::Parameter || options_.parameters) continue;
+      if (instruction.prim != Prim::Parameter || options_.inlines_parameters) continue;
       auto& table =
           instruction.dtype == DType::F32 ? module_.float_parameters : module_.integer_parameters;
       table.push_back(instruction.argument);
@@ -109,8 +128,9 @@ class ModuleWriter {
 
   Tensor parameter(const Instruction& instruction) {
     const int index = instruction.argument;
-    if (options_.parameters)
-      return function_.constant((*options_.parameters)[index], instruction.dtype);
+    if (options_.inlines_parameters) {
+      return function_.constant(options_.parameters[index], instruction.dtype);
+    }
     if (instruction.dtype == DType::F32) {
       return table_entry(floats_, position_in(module_.float_parameters, index));
     }
@@ -131,7 +151,9 @@ class ModuleWriter {
   void add_instruction(int id) {
     const Instruction& instruction = program_.instructions[id];
     const PaddedShape& padded_dims = padding_.padded_dims[id];
-    OpContext op{function_, sizes_, instruction, {}, padded_dims, capacities_of(padded_dims)};
+    module_.is_deterministic |= instruction.numerics.is_deterministic;
+    OpContext op{function_, sizes_,      options_.platform,         instruction,
+                 {},        padded_dims, capacities_of(padded_dims)};
     for (const int operand : instruction.operands) op.operands.push_back(&values_[operand]);
     if (instruction.prim == Prim::Check) report_check(id, op);
 
@@ -177,6 +199,8 @@ class ModuleWriter {
         return emit_reverse(op);
       case Prim::Check:
         return op.tensor(0);
+      case Prim::Barrier:
+        return stored_together({op.tensor(0), op.tensor(1)})[0];
       case Prim::Gather:
         return emit_gather(op);
       case Prim::Concat:
@@ -203,10 +227,14 @@ class ModuleWriter {
       case Prim::ConvolutionWeightGradient:
         return emit_convolution_weight_gradient(op);
       case Prim::Attention:
+        if (const auto scale = scale_for_cudnn(op)) return emit_cudnn_attention(op, *scale);
         return emit_attention(op, key_window_of(instruction));
-      case Prim::AttentionGradient:
-        several_results_[id] = emit_attention_gradients(op, key_window_of(instruction));
+      case Prim::AttentionGradient: {
+        const auto scale = scale_for_cudnn(op);
+        several_results_[id] = scale ? emit_cudnn_attention_gradients(op, *scale)
+                                     : emit_attention_gradients(op, key_window_of(instruction));
         return op.zero();
+      }
       case Prim::Result:
         return several_results_.at(instruction.operands[0])[op.attrs<ResultAttrs>().index];
       case Prim::Recurrence:
@@ -222,6 +250,39 @@ class ModuleWriter {
         return emit_sum_alignments(op);
       default:
         fail(ErrorKind::Internal, "no StableHLO for ", info(instruction.prim).name);
+    }
+  }
+
+  // Nothing unless cuDNN is to be called.
+  std::optional<double> scale_for_cudnn(const OpContext& op) {
+    if (!options_.may_call_cudnn || !suits_cudnn(op)) return std::nullopt;
+    const double scale = as_constant(op.instruction.operands[kScale]);
+    if (!std::isnormal(scale) || scale < 0) return std::nullopt;
+    module_.calls_cudnn = true;
+    return scale;
+  }
+
+  // The value of a scale, or NaN if this module may get several. The default is 1 / sqrt(depth).
+  double as_constant(int id) {
+    const Instruction& scalar = program_.instructions[id];
+    switch (scalar.prim) {
+      case Prim::Parameter:
+        module_.fixed_parameters[scalar.argument] = options_.parameters[scalar.argument];
+        return bits_to_double(options_.parameters[scalar.argument], scalar.dtype);
+      case Prim::Constant:
+        return bits_to_double(scalar.bits, scalar.dtype);
+      case Prim::SizeValue: {
+        const auto size = sizes_.fixed(scalar.sizes[0]);
+        return size ? static_cast<double>(*size) : NAN;
+      }
+      case Prim::Cast:
+        return as_constant(scalar.operands[0]);
+      case Prim::Sqrt:
+        return std::sqrt(as_constant(scalar.operands[0]));
+      case Prim::Div:
+        return as_constant(scalar.operands[0]) / as_constant(scalar.operands[1]);
+      default:
+        return NAN;
     }
   }
 
@@ -272,9 +333,6 @@ class ModuleWriter {
   }
 
   std::string print(const std::vector<Tensor>& results) const {
-    const auto append = [](std::string& list, const std::string& item) {
-      list += (list.empty() ? "" : ", ") + item;
-    };
     std::string arguments;
     for (size_t i = 0; i < arguments_.size(); ++i) {
       append(arguments, arguments_[i].name + ": " + arguments_[i].type());
@@ -284,15 +342,7 @@ class ModuleWriter {
     for (const Tensor* table : {&integers_, &floats_}) {
       if (!table->is_empty()) append(arguments, table->name + ": " + table->type());
     }
-    std::string names;
-    std::string types;
-    for (const Tensor& result : results) {
-      append(names, result.name);
-      append(types, result.type());
-    }
-    return text("module @bellows {\n  func.func public @main(", arguments, ") -> (", types, ") {\n",
-                function_.text(), "    \"func.return\"(", names, ") : (", types,
-                ") -> ()\n  }\n}\n");
+    return module_text(arguments, function_, results);
   }
 
   const Program& program_;
@@ -319,6 +369,13 @@ class ModuleWriter {
 Module emit_module(const Program& program, const SizeRoles& roles, const Padding& padding,
                    const ModuleOptions& options) {
   return ModuleWriter(program, roles, padding, options).run();
+}
+
+std::string emit_repadding(DType dtype, const Lengths& from, const Lengths& to) {
+  Function function;
+  const Tensor input{&function, "%input", dtype, from};
+  const Tensor result = resize(input, to);
+  return module_text(input.name + ": " + input.type(), function, {result});
 }
 
 }  // namespace bellows::pjrt

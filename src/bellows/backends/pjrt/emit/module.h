@@ -1,22 +1,25 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "bellows/backends/pjrt/emit/platform.h"
 #include "bellows/backends/pjrt/padding/padding.h"
 
 namespace bellows::pjrt {
 
 struct ModuleOptions {
+  Platform platform = Platform::Other;
+  bool may_call_cudnn = false;
   /// Returns only the status, as far as the last measure.
   bool is_probe = false;
   bool donates = false;
   /// Fills all padding with NaN after every instruction, to expose any that leaks.
   bool poisons_padding = false;
-  /// Values for the Parameters, which are then constants of the module.
-  std::optional<ArrayRef<Bits>> parameters;
+  /// The present values of the Parameters, and whether all are to be constants of the module.
+  ArrayRef<Bits> parameters;
+  bool inlines_parameters = false;
   /// By instruction: inputs that are to be taken with more padding than they need.
   std::map<int, Lengths> input_shapes;
 };
@@ -50,9 +53,17 @@ struct Module {
   int result_count = 0;
   /// Whether a report can be bad: a false Check, or a measure beyond its capacity.
   bool can_fail = false;
+  /// Whether some instruction was recorded with deterministic algorithms on.
+  bool is_deterministic = false;
+  bool calls_cudnn = false;
+  /// By argument: the Parameters whose present values those calls rely on.
+  std::map<int, Bits> fixed_parameters;
 };
 
 Module emit_module(const Program& program, const SizeRoles& roles, const Padding& padding,
                    const ModuleOptions& options);
+
+/// A module that gives its one argument other capacities.
+std::string emit_repadding(DType dtype, const Lengths& from, const Lengths& to);
 
 }  // namespace bellows::pjrt

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bellows/backends/pjrt/emit/platform.h"
 #include "bellows/backends/pjrt/emit/sizes.h"
 
 // Primitives on padded values. Each gives a tensor in the capacities of its result, whose true
@@ -18,6 +19,7 @@ struct Padded {
 struct OpContext {
   Function& function;
   Sizes& sizes;
+  Platform platform;
   const Instruction& instruction;
   SmallVector<const Padded*> operands;
   const PaddedShape& padded_dims;
@@ -30,6 +32,9 @@ struct OpContext {
     return instruction.attrs.as<Fields>();
   }
   Tensor zero() const { return function.integer(0, instruction.dtype); }
+
+  /// For a primitive whose first operand is a factor.
+  Multiplication multiplication() const;
 
   /// An operand in the capacities of `wanted`, with zeros in all padding.
   Tensor zero_padded(int index, ArrayRef<PaddedDim> wanted) const {
@@ -70,6 +75,10 @@ Tensor emit_sum_alignments(const OpContext& op);
 Tensor emit_attention(const OpContext& op, int64_t key_window);
 /// Each is in the capacities of the operand that it belongs to.
 SmallVector<Tensor> emit_attention_gradients(const OpContext& op, int64_t key_window);
+/// Whether cuDNN has a kernel for an attention or its gradients, if the scale is a constant.
+bool suits_cudnn(const OpContext& op);
+Tensor emit_cudnn_attention(const OpContext& op, double scale);
+SmallVector<Tensor> emit_cudnn_attention_gradients(const OpContext& op, double scale);
 /// The measure of a jagged attention: the most keys that a block of queries spans.
 Tensor emit_key_span(const OpContext& op);
 

@@ -44,7 +44,8 @@ class RecurrenceWriter {
     const Tensor first = joined(split(state_operand(kInitialState)), blocks_.state, blocks_.trace);
     const auto body = [&](const Tensor& turn, ArrayRef<Tensor> carried) -> SmallVector<Tensor> {
       const Blocks state = split(carried[0]);
-      const Tensor product = dot(without_padding(state[0]), weight_, {}, {}, 1, 1);
+      const Tensor product =
+          dot(without_padding(state[0]), weight_, {}, {}, 1, 1, op_.multiplication());
       const Blocks hidden = split(reshape(product, bias.shape) + bias);
       Blocks next;
       rnn_forward<RnnMath>(mode_, split(at(gates, turn)).data(), hidden.data(), state.data(),
@@ -72,7 +73,7 @@ class RecurrenceWriter {
                             op_.zero(), of_state.data(), own.data());
       for (int i = 0; i < blocks_.gradients; ++i) own[i] = without_padding(own[i]);
       const Tensor of_gates = concatenate(ArrayRef<Tensor>(own).take_front(blocks_.gates), 1);
-      of_state[0] = of_state[0] + dot(of_gates, weight_, {}, {}, 1, 0);
+      of_state[0] = of_state[0] + dot(of_gates, weight_, {}, {}, 1, 0, op_.multiplication());
       const Tensor row = joined(own, blocks_.gradients, blocks_.gradients);
       return {if_active(before, joined(of_state, blocks_.state, blocks_.state), passed_on),
               with_row(carried[1], after, if_active(before, row, op_.zero()))};

@@ -1,4 +1,4 @@
-#include <limits>
+#include <utility>
 
 #include "bellows/backends/pjrt/emit/primitives.h"
 
@@ -20,6 +20,18 @@ Tensor sort_keys(const Tensor& x) {
   return select(is_number, key, function.constant(highest_bits(integer), integer));
 }
 
+// XLA has kernels for this only on floats, so each I32 key becomes one that is as far from the top.
+Tensor first_sorting_positions(const Tensor& keys, int64_t count) {
+  const Tensor low_bits = keys.function->constant(highest_bits(DType::I32), DType::I32);
+  const Tensor reversed = unary("not", keys);
+  const Tensor bits =
+      select(reversed < keys.function->integer(0, DType::I32), reversed ^ low_bits, reversed);
+  Lengths shape = keys.shape;
+  const int64_t length = std::exchange(shape.back(), count);
+  const Tensor rows = reshape(bits, {element_count(keys.shape) / length, length});
+  return reshape(top_positions(reinterpret(rows, DType::F32), count), shape);
+}
+
 }  // namespace
 
 Tensor emit_reduce(const OpContext& op) {
@@ -35,13 +47,14 @@ Tensor emit_nonzero(const OpContext& op) {
   const Lengths& shape = op.tensor(0).shape;
   const int64_t total = element_count(shape);
   if (total == 0) return broadcast(op.zero(), op.shape);
-  const DType dtype = total <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64;
+  const DType dtype = index_type(total);
   const Tensor is_true = reshape(op.zero_padded(0, op.operand(0).padded_dims), {total});
   const Tensor counts = scan(convert(is_true, dtype), Combiner::Sum, 0);
   const Tensor counted = select(is_true, counts, function.integer(0, dtype));
   const Tensor numbers = counted - function.integer(1, dtype);
   const Tensor none = broadcast(function.integer(0, dtype), {op.shape[1]});
-  Tensor rest = scatter(none, function.iota({total}, 0, dtype), {0}, {numbers}, Combiner::Replace);
+  Tensor rest =
+      scatter(none, function.iota({total}, 0, dtype), {0}, {numbers}, Combiner::Replace, true);
 
   SmallVector<Tensor> rows(shape.size());
   rest = reshape(rest, {1, op.shape[1]});
@@ -61,7 +74,22 @@ Tensor emit_arg_sort(const OpContext& op) {
   // Where the padding ties with a true element, stability still puts it last.
   const Tensor greatest = op.function.constant(highest_bits(keys.dtype), keys.dtype);
   keys = op.sizes.mask(keys, x.padded_dims, {keys.rank() - 1}, greatest);
-  return resize(sorting_positions(keys), op.shape);
+  const int64_t length = keys.shape.back();
+  const bool keeps_few =
+      op.shape.back() < length && keys.dtype == DType::I32 && index_type(length) == DType::I32;
+  const Tensor positions =
+      keeps_few ? first_sorting_positions(keys, op.shape.back()) : sorting_positions(keys);
+  return resize(convert(positions, DType::I64), op.shape);
+}
+
+// A GPU has one faster mode, TF32, which is the default there. A TPU has two.
+Multiplication OpContext::multiplication() const {
+  const MatmulPrecision wanted = instruction.numerics.precision;
+  const DType factors = tensor(0).dtype;
+  if (is_narrow_float(factors)) return {instruction.dtype, "DEFAULT"};
+  if (factors == DType::F64 || wanted == MatmulPrecision::Highest) return {factors, "HIGHEST"};
+  return {factors,
+          wanted == MatmulPrecision::High && platform != Platform::Cuda ? "HIGH" : "DEFAULT"};
 }
 
 Tensor emit_matmul(const OpContext& op) {
@@ -73,12 +101,12 @@ Tensor emit_matmul(const OpContext& op) {
     PaddedShape padded_dims = op.padded_dims;
     padded_dims[dim] = summed;
     const Tensor resized = resize(op.tensor(index), capacities_of(padded_dims));
-    return op.sizes.mask(resized, padded_dims, {dim}, op.zero());
+    return op.sizes.mask(resized, padded_dims, {dim}, op.function.integer(0, resized.dtype));
   };
   const Tensor left = prepare(0, last);
   const Tensor right = prepare(1, last - 1);
   const Dims batch = dim_range(0, last - 1);
-  return dot(left, right, batch, batch, last, last - 1);
+  return dot(left, right, batch, batch, last, last - 1, op.multiplication());
 }
 
 }  // namespace bellows::pjrt

@@ -29,7 +29,10 @@ bool can_start_rewrite(const Program& program, const Instruction& instruction) {
     case Prim::Add:
     case Prim::Sub:
       return false;
+    // Tensor cores round otherwise than eager in any case, and a bias should join their kernel.
     case Prim::MatMul:
+      return is_wide_float(program.instructions[instruction.operands[0]].dtype) &&
+             instruction.numerics.precision == MatmulPrecision::Highest;
     case Prim::Constant:
       return true;
     // It may be a constant, such as a size, or a mask, whose product would become a selection.

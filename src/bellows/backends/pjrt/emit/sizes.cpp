@@ -1,5 +1,7 @@
 #include "bellows/backends/pjrt/emit/sizes.h"
 
+#include <algorithm>
+
 namespace bellows::pjrt {
 namespace {
 
@@ -54,14 +56,16 @@ Tensor Sizes::compute(const SizeTerm& term) {
   }
 }
 
-Tensor Sizes::length(PaddedDim padded_dim) {
-  return padded_dim.is_padded() ? value(padded_dim.term) : function_.integer(padded_dim.capacity);
+Tensor Sizes::length(PaddedDim padded_dim, DType dtype) {
+  return padded_dim.is_padded() ? convert(value(padded_dim.term), dtype)
+                                : function_.integer(padded_dim.capacity, dtype);
 }
 
 Tensor Sizes::within(PaddedDim padded_dim, ArrayRef<int64_t> shape, int dim) {
   if (!padded_dim.is_padded() && padded_dim.capacity >= shape[dim]) return {};
-  const Tensor positions = function_.iota({shape[dim]});
-  return broadcast(positions < length(padded_dim), shape, {dim});
+  const DType dtype = index_type(std::max(shape[dim], padded_dim.capacity));
+  const Tensor positions = function_.iota({shape[dim]}, 0, dtype);
+  return broadcast(positions < length(padded_dim, dtype), shape, {dim});
 }
 
 Tensor Sizes::mask(const Tensor& x, ArrayRef<PaddedDim> padded_dims, ArrayRef<int> dims,

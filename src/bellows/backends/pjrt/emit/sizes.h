@@ -17,9 +17,9 @@ class Sizes {
   /// The value of a term, if this module has only one.
   std::optional<int64_t> fixed(int term) const;
 
-  /// Both are I64 scalars.
+  /// Both are scalars. A term's first use must not be inside a loop.
   Tensor value(int term);
-  Tensor length(PaddedDim padded_dim);
+  Tensor length(PaddedDim padded_dim, DType dtype = DType::I64);
 
   /// Which elements of `shape` lie within `padded_dim` along `dim`. Null if that is all of them.
   Tensor within(PaddedDim padded_dim, ArrayRef<int64_t> shape, int dim);

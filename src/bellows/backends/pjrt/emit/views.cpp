@@ -12,26 +12,28 @@ bool has_gaps(ArrayRef<PaddedDim> group) {
 
 // Where the elements of a merged dimension lie among the group's padded ones.
 Tensor padded_positions(const OpContext& op, ArrayRef<PaddedDim> group, int64_t count) {
-  Tensor rest = op.function.iota({count});
-  Tensor positions = op.function.integer(0);
+  const DType dtype = index_type(std::max(count, element_count(capacities_of(group))));
+  Tensor rest = op.function.iota({count}, 0, dtype);
+  Tensor positions = op.function.integer(0, dtype);
   int64_t stride = 1;
   for (int dim = count_of(group) - 1; dim > 0; --dim) {
-    const Tensor length = op.sizes.length(group[dim]);
+    const Tensor length = op.sizes.length(group[dim], dtype);
     const Tensor coordinate = rest % length;
-    positions = positions + coordinate * op.function.integer(stride);
+    positions = positions + coordinate * op.function.integer(stride, dtype);
     rest = rest / length;
     stride *= group[dim].capacity;
   }
-  return positions + rest * op.function.integer(stride);
+  return positions + rest * op.function.integer(stride, dtype);
 }
 
 // Where a group's padded elements lie in the dimension that is split.
 Tensor dense_positions(const OpContext& op, ArrayRef<PaddedDim> group) {
   const Lengths shape = capacities_of(group);
-  Tensor positions = op.function.iota(shape, 0);
+  const DType dtype = index_type(element_count(shape));
+  Tensor positions = op.function.iota(shape, 0, dtype);
   for (int dim = 1; dim < count_of(group); ++dim) {
-    positions = positions * op.sizes.length(group[dim]);
-    positions = positions + op.function.iota(shape, dim);
+    positions = positions * op.sizes.length(group[dim], dtype);
+    positions = positions + op.function.iota(shape, dim, dtype);
   }
   return reshape(positions, {element_count(shape)});
 }
@@ -103,9 +105,9 @@ Tensor emit_reverse(const OpContext& op) {
   const int dim = op.attrs<DimAttrs>().dim;
   const PaddedDim padded_dim = op.padded_dims[dim];
   if (!padded_dim.is_padded()) return reverse(op.tensor(0), {dim});
-  const Tensor length = op.sizes.length(padded_dim);
-  const Tensor last = length - op.function.integer(1);
-  return take(op.tensor(0), dim, last - op.function.iota({padded_dim.capacity}));
+  const DType dtype = index_type(padded_dim.capacity);
+  const Tensor last = op.sizes.length(padded_dim, dtype) - op.function.integer(1, dtype);
+  return take(op.tensor(0), dim, last - op.function.iota({padded_dim.capacity}, 0, dtype));
 }
 
 Tensor emit_concat(const OpContext& op) {
@@ -147,13 +149,14 @@ Tensor emit_update_slice(const OpContext& op) {
     // XLA writes in place, and would fuse in an update that reads the base under another shape.
     return dynamic_update(base, stored(update), dim, start);
   }
-  const Tensor zero = op.function.integer(0);
-  const Tensor stride = op.function.integer(attrs.stride);
-  const Tensor offsets = op.function.iota({op.shape[dim]}) - start;
+  const DType dtype = index_type(std::max(op.shape[dim], padded_dim.capacity));
+  const Tensor zero = op.function.integer(0, dtype);
+  const Tensor stride = op.function.integer(attrs.stride, dtype);
+  const Tensor offsets = op.function.iota({op.shape[dim]}, 0, dtype) - convert(start, dtype);
   const Tensor positions = offsets / stride;
   Tensor is_written = zero <= offsets;
   is_written = both(is_written, equal(offsets % stride, zero));
-  is_written = both(is_written, positions < op.sizes.length(padded_dim));
+  is_written = both(is_written, positions < op.sizes.length(padded_dim, dtype));
   const Tensor placed = take(update, dim, positions);
   return select(broadcast(is_written, op.shape, {dim}), placed, base);
 }

@@ -50,8 +50,7 @@ SmallVector<DimSource, 6> sources_of(const Program& program, const Instruction& 
 }
 
 bool has_key_window(const Instruction& instruction) {
-  if (instruction.prim != Prim::Attention && instruction.prim != Prim::AttentionGradient)
-    return false;
+  if (!is_attention(instruction.prim)) return false;
   const auto attrs = instruction.attrs.as<AttentionAttrs>();
   return attrs.has_offsets && !attrs.has_bias;
 }
