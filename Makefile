@@ -37,7 +37,7 @@ cpp_files = $(shell find src tests -name '*.h' -o -name '*.cpp')
 instruction_sets := $(if $(filter x86_64,$(shell uname -m)),avx512 avx2 default,default)
 side_by_side = $(1) & first=$$!; ($(2)); second=$$?; wait $$first && exit $$second
 
-.PHONY: all demo test sanitize conformance bench lint format wheel clean configured
+.PHONY: all demo test sanitize conformance bench lint format wheel clean configured core-tools dev-tools
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -61,7 +61,7 @@ test: $(stamps)/dev all
 	  --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # LLVM's headers poison memory that only an instrumented build of its libraries would free again.
-sanitize: $(stamps)/dev
+sanitize: core-tools
 	@$(configure) -B build/sanitize -DCMAKE_BUILD_TYPE=Sanitize -DBELLOWS_TORCH=OFF -DBELLOWS_TESTS=ON
 	@$(ninja) -C build/sanitize core_tests
 	seq 0 $$((3 * $(JOBS) - 1)) | ASAN_OPTIONS=allow_user_poisoning=0 UBSAN_OPTIONS=print_stacktrace=1 \
@@ -126,14 +126,26 @@ configured: $(stamps)/build
 install = $(pip) install --quiet -r $< \
   "$$("$(python)" scripts/torch_requirement.py || echo '$(TORCH)')"
 
-$(stamps)/build: requirements/build.txt $(environment)
+# The core and its tests need no PyTorch, so CI builds them while the rest is installed.
+core-tools: $(stamps)/gtest
+dev-tools: $(stamps)/dev
+
+$(stamps)/tools: requirements/build.txt $(environment)
 	@scripts/system_packages.sh "$(python)" build
-	@echo "Installing PyTorch and the build tools where they are missing, which can take minutes"
-	@$(install)
+	@echo "Installing the build tools where they are missing"
+	@$(pip) install --quiet -r $<
 	@mkdir -p $(@D) && touch $@
 
-$(stamps)/dev: requirements/dev.txt $(stamps)/build
+$(stamps)/gtest: $(stamps)/tools
 	@scripts/system_packages.sh "$(python)" test
+	@touch $@
+
+$(stamps)/build: requirements/build.txt $(stamps)/tools
+	@echo "Installing PyTorch if it is missing, which can take minutes"
+	@$(install)
+	@touch $@
+
+$(stamps)/dev: requirements/dev.txt $(stamps)/build $(stamps)/gtest
 	@echo "Installing the test and lint tools where they are missing"
 	@$(install)
 	@touch $@

@@ -29,12 +29,17 @@ def modules_since(start, kind):
     return list(dict.fromkeys(numbers))
 
 
-def second_training_step(workload):
+def steady_training_step(workload):
     torch.manual_seed(0)
     rng = torch.Generator().manual_seed(0)
     model = workload().to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    for step in range(2):
+    # The optimizer gets its state, which costs less than a whole step.
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    optimizer.step()
+    # An input's size is padded once it has changed.
+    for step in range(2 if workload.kind in ("input", "jagged") else 1):
         start = len(recorded_calls())
         optimizer.zero_grad()
         model(*(x.to(DEVICE) for x in model.batch(rng, step))).backward()
@@ -73,7 +78,6 @@ def padded_attention():
 
 
 def long_jagged_attention():
-    """One sequence is all that the probe needs to find the window, and it computes nothing else."""
     start = len(recorded_calls())
     values = leaf(8192, 8, 8, dtype=torch.bfloat16)
     offsets = torch.tensor([0, 4096, 8192]).to(DEVICE)
@@ -127,11 +131,12 @@ OFFERS = {
     "high": lambda: float32_product("high"),
     "topk": lambda: leaf(64, 4096).topk(4),
     "deterministic": lambda: embedding_gradient(deterministic_algorithms),
+    "in any order": lambda: embedding_gradient(contextlib.nullcontext),
     "checkpointed": lambda: layers(functools.partial(checkpoint, use_reentrant=False)),
 }
 
 if __name__ == "__main__":
-    modules = {name: second_training_step(workload) for name, workload in BENCH_WORKLOADS.items()}
+    modules = {name: steady_training_step(workload) for name, workload in BENCH_WORKLOADS.items()}
     modules |= {name: offered(work) for name, work in OFFERS.items()}
     modules["padded attention"] = padded_attention()
     modules["jagged attention"] = long_jagged_attention()

@@ -135,17 +135,17 @@ def test_a_fallback_is_counted():
 
 
 def test_a_lack_of_memory_raises_and_the_device_works_on():
-    x = torch.ones(1 << 17, 2).to(DEVICE)
+    x = torch.ones(1 << 15, 2).to(DEVICE)
     limits = resource.getrlimit(resource.RLIMIT_AS)
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + (8 << 30), limits[1]))
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + (2 << 30), limits[1]))
     try:
-        # The operands and the result are small, but the product takes 64 GiB.
+        # The operands and the result are small, but the product takes 4 GiB.
         with pytest.raises(torch.OutOfMemoryError, match="PJRT device has too little memory"):
             ((x @ x.T).relu() @ x).sum().item()
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
-    assert x.sum().item() == 1 << 18
+    assert x.sum().item() == 1 << 16
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -28,7 +29,17 @@ def module_text(number):
     return Path(os.environ["RECORD_TO"], f"{number}.mlir").read_text()
 
 
-def test_a_steady_step_with_an_embedding_and_a_cross_entropy_does_not_wait(device):
+def loss_of_all(model, tokens):
+    return F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
+
+
+def loss_of_some(model, tokens):
+    is_chosen = tokens[:, 1:] % 3 > 0
+    return F.cross_entropy(model(tokens[:, :-1][is_chosen]), tokens[:, 1:][is_chosen])
+
+
+@pytest.mark.parametrize("loss_of", [loss_of_all, loss_of_some])
+def test_a_steady_step_with_an_embedding_and_a_cross_entropy_does_not_wait(device, loss_of):
     def train(device, watch):
         torch.manual_seed(0)
         model = nn.Sequential(nn.Embedding(300, 32), nn.Linear(32, 300)).to(device)
@@ -38,7 +49,7 @@ def test_a_steady_step_with_an_embedding_and_a_cross_entropy_does_not_wait(devic
         def step():
             tokens = torch.randint(300, (16, 33)).to(device)
             optimizer.zero_grad()
-            loss = F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
+            loss = loss_of(model, tokens)
             loss.backward()
             losses.append(loss.detach())
             optimizer.step()

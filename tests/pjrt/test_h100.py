@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from tests.pjrt.plugins import CPU_PLUGIN, CUDA_PLUGIN, TOOLS, built, run_recorded
+from tests.pjrt.plugins import CPU_FLAGS, CPU_PLUGIN, CUDA_PLUGIN, TOOLS, built, run_recorded
 from tests.support import ROOT, environment
 
 pytestmark = pytest.mark.skipif(
@@ -37,10 +37,15 @@ class Compiled:
 
     def factor_types(self, operation):
         """The dtypes of the first two operands of each instruction whose line matches."""
-        dtype_of = dict(re.findall(r"(%[\w.-]+) = (\w+)\[", self.hlo))
+        types = dict(re.findall(r"(%[\w.-]+) = (\(.*?\)|\S+) [\w-]+\(", self.hlo))
+
+        def dtype_of(operand):
+            name, _, part_of_tuple = operand.partition("#")
+            return re.findall(r"(\w+)\[", types[name])[int(part_of_tuple or 0)]
+
         lines = (line for line in self.hlo.splitlines() if re.search(operation, line))
-        pairs = (re.search(r"\((%[\w.-]+), (%[\w.-]+)", line).groups() for line in lines)
-        return [(dtype_of[left], dtype_of[right]) for left, right in pairs]
+        pairs = (re.search(r"\((%[\w.#-]+), (%[\w.#-]+)", line).groups() for line in lines)
+        return [tuple(map(dtype_of, pair)) for pair in pairs]
 
     def product_types(self):
         return self.factor_types(r" dot\(|__cublas")
@@ -50,7 +55,8 @@ class Compiled:
 def compile_for_h100(tmp_path_factory):
     """Gives each module of one of h100_programs.py's programs, compiled."""
     folder = tmp_path_factory.mktemp("modules")
-    recorded = run_recorded(folder, "-m", "tests.pjrt.h100_programs", BELLOWS_CHECK="0")
+    quick = {"BELLOWS_CHECK": "0", "XLA_FLAGS": f"{CPU_FLAGS} --xla_backend_optimization_level=0"}
+    recorded = run_recorded(folder, "-m", "tests.pjrt.h100_programs", **quick)
     modules = json.loads(recorded.stdout)
     driver = built("driver_without_gpu", "libcuda.so.1")
 
@@ -136,8 +142,8 @@ def test_topk_is_no_sort(compile_for_h100):
 
 
 def test_a_deterministic_scatter_sorts_its_updates(compile_for_h100):
-    (module,) = compile_for_h100("deterministic")
-    assert " sort(" in module.hlo and module.loops() == 0
+    (ordered,), (atomic,) = compile_for_h100("deterministic"), compile_for_h100("in any order")
+    assert " sort(" in ordered.hlo and ordered.loops() == 0 and " sort(" not in atomic.hlo
 
 
 def test_checkpointed_layers_are_computed_again(compile_for_h100):

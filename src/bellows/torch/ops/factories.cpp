@@ -118,7 +118,8 @@ Value range_in_float32(double start, double step, const Size& length) {
   const Value rough_step = real(leading(step));
   const Value rough = real(leading(start)) + rough_step * cast(steps - last_steps, DType::F32) +
                       rough_step * cast(last_steps, DType::F32);
-  return rough + (real(start - leading(start)) + real(step - leading(step)) * cast(steps, DType::F32));
+  return rough +
+         (real(start - leading(start)) + real(step - leading(step)) * cast(steps, DType::F32));
 }
 
 Value arange(const Operand& start, const Operand& end, const Operand& step,

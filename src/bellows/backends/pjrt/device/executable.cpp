@@ -11,6 +11,8 @@ namespace bellows::pjrt {
 namespace {
 
 constexpr size_t kMaxPlans = 32;
+// Against a CPU. It goes by their memories' bandwidths, and is not measured.
+constexpr double kAcceleratorSpeed = 64;
 // More than any device has. XLA ends the process when its own arithmetic on sizes overflows.
 constexpr double kMaxTensorBytes = 0x1p46;
 
@@ -60,7 +62,8 @@ class PjrtExecutable final : public Executable {
   Outcome run(Arguments& arguments, StageTimer& /*timer*/) override {
     if (!policy_) {
       roles_ = find_size_roles(*program_, count_of(arguments.slots));
-      policy_.emplace(*program_, roles_, arguments.slots);
+      policy_.emplace(*program_, roles_, arguments.slots,
+                      client_->platform() == Platform::Cpu ? 1 : kAcceleratorSpeed);
     }
     policy_->observe_slots(arguments.slots);
     // cuDNN takes attention's scale as a constant, and one that changes must not compile each time.

@@ -87,8 +87,12 @@ std::optional<int64_t> product_capacity(const Trace& trace, const std::map<Trace
 }  // namespace
 
 CapacityPolicy::CapacityPolicy(const Program& program, const SizeRoles& roles,
-                               ArrayRef<int64_t> slots)
-    : program_(program), roles_(roles), measures_(roles.measures.size()) {
+                               ArrayRef<int64_t> slots, double speed)
+    : program_(program),
+      roles_(roles),
+      cheap_work_(speed * kCheapWork),
+      work_per_review_(speed * kWorkPerReview * count_of(program.instructions)),
+      measures_(roles.measures.size()) {
   for (const int64_t value : slots) slots_.push_back({value, value, {value, value}});
 }
 
@@ -163,16 +167,16 @@ Padding CapacityPolicy::choose_slots(const std::vector<Range>& measures) const {
   Padding tight = with(Reach::Latest, 1);
   for (const int64_t capacity : kGenerousCapacities) {
     Padding generous = with(Reach::AllSeen, capacity);
-    if (generous.work <= kCheapWork && !wastes_memory(program_, generous, tight)) return generous;
+    if (generous.work <= cheap_work_ && !wastes_memory(program_, generous, tight)) return generous;
   }
   Padding wide = with(Reach::AllSeen, 1);
-  const bool is_cheap = wide.work <= std::max(kCheapWork, tight.work * kTolerableReach);
+  const bool is_cheap = wide.work <= std::max(cheap_work_, tight.work * kTolerableReach);
   return is_cheap && !wastes_memory(program_, wide, tight) ? wide : tight;
 }
 
 std::optional<Padding> CapacityPolicy::choose() const {
   Padding at_bounds = choose_slots(bound_ranges());
-  if (measures_.empty() || at_bounds.work <= kCheapWork) return at_bounds;
+  if (measures_.empty() || at_bounds.work <= cheap_work_) return at_bounds;
   if (std::ranges::any_of(measures_, [](const auto& measure) { return !measure.seen; })) {
     return std::nullopt;
   }
@@ -206,16 +210,16 @@ std::optional<Padding> CapacityPolicy::tighter_for_memory(const Padding& used) c
 
 std::optional<Padding> CapacityPolicy::review(const Padding& used) {
   if (auto tight = tighter_for_memory(used)) return tight;
-  if (used.work <= kCheapWork) return std::nullopt;
+  if (used.work <= cheap_work_) return std::nullopt;
   work_since_review_ += used.work;
-  if (work_since_review_ < kWorkPerReview * count_of(program_.instructions)) return std::nullopt;
+  if (work_since_review_ < work_per_review_) return std::nullopt;
   work_since_review_ = 0;
   Padding tight =
       pad(program_, roles_, {slot_ranges(Reach::Latest, 1), measure_ranges(kUnbounded)});
   for (auto& [seen, latest] : measures_) {
     if (seen) seen = {std::min<int64_t>(seen->low, latest), latest};
   }
-  if (used.work <= std::max(tight.work, kCheapWork) * kTolerableWaste) return std::nullopt;
+  if (used.work <= std::max(tight.work, cheap_work_) * kTolerableWaste) return std::nullopt;
   return tight;
 }
 

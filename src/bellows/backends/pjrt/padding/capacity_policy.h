@@ -11,8 +11,10 @@ namespace bellows::pjrt {
 /// it is generous where that is cheap. It counts work and never reads a clock, so runs repeat.
 class CapacityPolicy {
  public:
-  /// The program and the roles must outlive this.
-  CapacityPolicy(const Program& program, const SizeRoles& roles, ArrayRef<int64_t> slots);
+  /// The program and the roles must outlive this. The device does `speed` times a CPU's work in
+  /// the time of a compile.
+  CapacityPolicy(const Program& program, const SizeRoles& roles, ArrayRef<int64_t> slots,
+                 double speed = 1);
 
   void observe_slots(ArrayRef<int64_t> slots);
   void observe_measure(int index, int64_t value);
@@ -52,6 +54,8 @@ class CapacityPolicy {
 
   const Program& program_;
   const SizeRoles& roles_;
+  double cheap_work_;
+  double work_per_review_;
   std::vector<SlotHistory> slots_;
   std::vector<MeasureHistory> measures_;
   double work_since_review_ = 0;
