@@ -101,6 +101,15 @@ def check_narrow_attention_at_changing_lengths(device):
             assert_like_eager(attend, inputs, device, NARROW_ROOMS[dtype])
 
 
+def check_what_the_user_widens_stays_float32(device):
+    def work(query, key, value):
+        attended = F.scaled_dot_product_attention(query.float(), key.float(), value.float())
+        return attended, F.conv2d(query.float(), key[:, :, :2, :2].float())
+
+    inputs = attention_inputs(24, 24, dtype=torch.bfloat16)
+    assert_same(work(*(x.to(device) for x in inputs)), work(*inputs))
+
+
 def check_attention_in_several_tiles(device):
     queries, keys = 2500, 2300
     is_real = torch.arange(keys) < torch.tensor([keys, 700])[:, None, None, None]

@@ -33,6 +33,10 @@ bool takes_computed_rows(const Program& program, const Instruction& instruction)
          program.instructions[instruction.operands[0]].prim != Prim::Input;
 }
 
+bool has_narrow_factors(const Program& /*program*/, const Instruction& instruction) {
+  return is_narrow_float(instruction.numerics.factor_dtype);
+}
+
 bool widens(const Program& program, const Instruction& instruction) {
   if (instruction.prim != Prim::Cast) return false;
   const DType from = program.instructions[instruction.operands[0]].dtype;
@@ -55,7 +59,7 @@ std::vector<Pass> passes_for(PassTarget target) {
     passes.push_back({"read_narrow_operands", read_narrow_operands, widens});
   }
   if (target.multiplies_narrow_floats) {
-    passes.push_back({"multiply_narrow_floats", multiply_narrow_floats, widens});
+    passes.push_back({"multiply_narrow_floats", multiply_narrow_floats, has_narrow_factors});
   }
   passes.push_back({"share_repeated_indices", share_repeated_indices});
   passes.push_back({"accumulate_into_addend", accumulate_into_addend, is_one_of<Prim::Scatter>});

@@ -28,7 +28,7 @@ struct PassTarget {
   /// Products, convolutions and attention read their operands as they are stored: in a narrow
   /// dtype, without padding, or with fewer heads than the queries have.
   bool reads_operands_as_stored = false;
-  /// They multiply BF16 and F16 as they are, if all their factors have that dtype.
+  /// They multiply BF16 and F16 as they are.
   bool multiplies_narrow_floats = false;
   /// F64 is slow or emulated, so a formula for narrower floats must do without it.
   bool avoids_float64 = false;

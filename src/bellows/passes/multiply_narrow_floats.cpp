@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <optional>
 
 #include "bellows/passes/passes.h"
@@ -8,57 +7,22 @@ namespace bellows {
 namespace {
 
 Dims factor_positions(const Instruction& routine) {
-  if (routine.prim == Prim::MatMul || is_convolution(routine.prim)) return {0, 1};
+  if (!is_attention(routine.prim)) return {0, 1};
   if (routine.prim == Prim::Attention) return {kQuery, kKey, kValue};
-  if (routine.prim != Prim::AttentionGradient) return {};
   return {kQuery, kKey, kValue, routine.attrs.as<AttentionAttrs>().result_gradient_operand()};
 }
 
-const Instruction& source_of_views(const Rewriter& rewriter, int id) {
-  while (is_view(rewriter.at(id).prim)) id = rewriter.at(id).operands[0];
-  return rewriter.at(id);
-}
-
-/// The narrow float that a value was widened from, or else its own dtype.
-DType dtype_before_widening(const Rewriter& rewriter, int id) {
-  const Instruction& source = source_of_views(rewriter, id);
-  if (source.prim != Prim::Cast || source.dtype != DType::F32) return source.dtype;
-  const DType from = rewriter.operand_of(source, 0).dtype;
-  return is_narrow_float(from) ? from : source.dtype;
-}
-
-// Recording folds the cast of a constant, such as the gradient of a sum.
-bool is_exact_constant(const Rewriter& rewriter, int id, DType narrow) {
-  const Instruction& source = source_of_views(rewriter, id);
-  if (source.prim != Prim::Constant) return false;
-  const double number = bits_to_double(source.bits, source.dtype);
-  return bits_to_double(to_bits(number, narrow), narrow) == number;
-}
-
-std::optional<DType> common_narrow_dtype(const Rewriter& rewriter, const Instruction& routine) {
-  Dims factors = factor_positions(routine);
-  for (int& factor : factors) factor = routine.operands[factor];
-  for (const int factor : factors) {
-    const DType narrow = dtype_before_widening(rewriter, factor);
-    if (!is_narrow_float(narrow)) continue;
-    const bool fits_all = std::ranges::all_of(factors, [&](int id) {
-      return dtype_before_widening(rewriter, id) == narrow ||
-             is_exact_constant(rewriter, id, narrow);
-    });
-    return fits_all ? std::optional(narrow) : std::nullopt;
-  }
-  return std::nullopt;
-}
-
-/// The same views of what a value was widened from.
+/// The same views of what a value was widened from. Recording may have folded that cast.
 int before_widening(Rewriter& rewriter, int id, DType narrow) {
   Instruction value = rewriter.at(id);
-  if (value.prim == Prim::Cast) return value.operands[0];
-  if (value.prim == Prim::Constant) {
-    value.bits = to_bits(bits_to_double(value.bits, value.dtype), narrow);
-  } else {
-    value.operands[0] = before_widening(rewriter, value.operands[0], narrow);
+  if (value.prim == Prim::Cast && rewriter.operand_of(value, 0).dtype == narrow) {
+    return value.operands[0];
   }
+  if (!is_view(value.prim)) {
+    return rewriter.add(
+        {.prim = Prim::Cast, .dtype = narrow, .operands = {id}, .shape = value.shape});
+  }
+  value.operands[0] = before_widening(rewriter, value.operands[0], narrow);
   value.dtype = narrow;
   return rewriter.add(std::move(value));
 }
@@ -93,13 +57,13 @@ Program multiply_narrow_floats(const Program& program, Assumptions& /*assumption
         instruction.dtype == rewriter.operand_of(instruction, 0).dtype) {
       return instruction.operands[0];
     }
-    if (const auto narrow = common_narrow_dtype(rewriter, instruction)) {
+    if (const DType narrow = instruction.numerics.factor_dtype; is_narrow_float(narrow)) {
       for (const int position : factor_positions(instruction)) {
         int& factor = instruction.operands[position];
-        factor = before_widening(rewriter, factor, *narrow);
+        factor = before_widening(rewriter, factor, narrow);
       }
-      const bool is_rounded = used_as[rewriter.old_id()] == *narrow;
-      if (is_rounded && !is_attention(instruction.prim)) instruction.dtype = *narrow;
+      const bool is_rounded = used_as[rewriter.old_id()] == narrow;
+      if (is_rounded && !is_attention(instruction.prim)) instruction.dtype = narrow;
     }
     return rewriter.add(std::move(instruction));
   });

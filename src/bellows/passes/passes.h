@@ -37,9 +37,9 @@ namespace bellows {
 /// BF16, F16 or I8 that they are stored in. The routine widens them as it reads.
 [[nodiscard]] Program read_narrow_operands(const Program& program, Assumptions& assumptions);
 
-/// Gives a product, a convolution or attention its factors in BF16 or F16, where all were widened
-/// from the same one. Sums stay in F32. A product or a convolution whose result is only rounded to
-/// that dtype gives it at once.
+/// Gives a product, a convolution or attention its factors in BF16 or F16, where its
+/// operator has that dtype. Sums stay in F32. A product or a convolution whose result is only
+/// rounded to that dtype gives it at once.
 [[nodiscard]] Program multiply_narrow_floats(const Program& program, Assumptions& assumptions);
 
 /// Makes uses of a view, an integer or a Bool go to an earlier instruction that computes the same.

@@ -219,6 +219,28 @@ TEST_F(Passes, AGradientIsCroppedOnlyIfNothingElseUsesIt) {
   EXPECT_EQ(occurrences(optimized({alone}, kAsStored), Prim::Slice), 0);
 }
 
+TEST_F(Passes, NarrowFactorsAreMultipliedAsTheyAreUnlessTheUserWidenedThem) {
+  using DTypes = std::vector<DType>;
+  const auto widened = [&] {
+    return transpose(cast(random({2, 2}, DType::BF16), DType::F32), 0, 1);
+  };
+  const auto dtypes_of_product = [](const Value& root) {
+    const Program program = optimized({root}, {.multiplies_narrow_floats = true}).program;
+    const auto& all = program.instructions;
+    const auto product = std::ranges::find(all, Prim::MatMul, &Instruction::prim);
+    return DTypes{all[product->operands[0]].dtype, all[product->operands[1]].dtype, product->dtype};
+  };
+  const auto narrow_product = [&](const Value& right) {
+    return with_factors_of(DType::BF16, matmul(widened(), right));
+  };
+  EXPECT_EQ(dtypes_of_product(cast(transpose(narrow_product(widened()), 0, 1), DType::BF16)),
+            DTypes(3, DType::BF16));
+  EXPECT_EQ(dtypes_of_product(cast(narrow_product(full({2, 2}, 1, DType::F32)) + 1, DType::BF16)),
+            DTypes({DType::BF16, DType::BF16, DType::F32}));
+  EXPECT_EQ(dtypes_of_product(cast(matmul(widened(), widened()), DType::BF16)),
+            DTypes(3, DType::F32));
+}
+
 TEST_F(Passes, AWiderWindowFailsTheGuardOnce) {
   for (const int window : {1, 2, 1, 2}) {
     const Value x = holding(DType::F32, {1, 2, 2, 1}, {1, 2, 3, 4});

@@ -80,6 +80,11 @@ Value sorting_node(const Value& x, const Size& kept, ArgSortAttrs attrs) {
 
 }  // namespace
 
+Value with_factors_of(DType dtype, Value routine) {
+  if (is_narrow_float(dtype)) routine->numerics.factor_dtype = dtype;
+  return routine;
+}
+
 void take_numerics_from(Numerics (*source)()) { numerics_source = source; }
 
 Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> operands, Attrs attrs,

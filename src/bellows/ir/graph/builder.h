@@ -60,6 +60,10 @@ Value make_node(Prim prim, DType dtype, ArrayRef<Size> shape, ArrayRef<Value> op
 /// The same for a primitive with several results. Computing one computes all that are used.
 SmallVector<Value> make_results(Prim prim, DType dtype, ArrayRef<Value> operands, Attrs attrs);
 
+/// Notes on a new product, convolution or attention that its operator has this dtype, which holds
+/// its factors exactly.
+Value with_factors_of(DType dtype, Value routine);
+
 /// Has each new node that `depends_on_numerics` ask `source` for them.
 void take_numerics_from(Numerics (*source)());
 

@@ -59,7 +59,7 @@ std::optional<Difference> in_instruction(const Instruction& now, const Instructi
   if (now.numerics != was.numerics) {
     return Difference{
         "settings",
-        "the float32 matmul precision, or the demand for deterministic algorithms, has changed"};
+        text(name, " has another precision, or another demand for deterministic algorithms")};
   }
   if (now.rank() != was.rank()) {
     return Difference{"rank", text(name, " has rank ", now.rank(), ", not ", was.rank())};

@@ -11,7 +11,20 @@ constexpr int kDTypeShift = 8;
 constexpr int32_t kByteMask = 0xff;
 constexpr int32_t kDonatedBit = 1 << 16;
 constexpr int32_t kDeterministicBit = 1 << 17;
-constexpr int kPrecisionShift = 24;
+constexpr int kPrecisionShift = 18;
+constexpr int32_t kPrecisionMask = 3;
+constexpr int kFactorDTypeShift = 24;
+
+int32_t header_bits(Numerics numerics) {
+  return (numerics.is_deterministic ? kDeterministicBit : 0) |
+         static_cast<int>(numerics.precision) << kPrecisionShift |
+         static_cast<int>(numerics.factor_dtype) << kFactorDTypeShift;
+}
+
+Numerics numerics_in(int32_t header) {
+  return {static_cast<MatmulPrecision>(header >> kPrecisionShift & kPrecisionMask),
+          (header & kDeterministicBit) != 0, static_cast<DType>(header >> kFactorDTypeShift)};
+}
 
 }  // namespace
 
@@ -29,8 +42,7 @@ void KeyWriter::add_list(ArrayRef<int> list) {
 void KeyWriter::add_instruction(const Fields& fields) {
   const int header = count_of(code_);
   code_.push_back(static_cast<int>(fields.prim) | static_cast<int>(fields.dtype) << kDTypeShift |
-                  (fields.numerics.is_deterministic ? kDeterministicBit : 0) |
-                  static_cast<int>(fields.numerics.precision) << kPrecisionShift);
+                  header_bits(fields.numerics));
   if (fields.prim == Prim::Constant) {
     code_.push_back(static_cast<int32_t>(fields.bits));
     code_.push_back(static_cast<int32_t>(fields.bits >> 32));
@@ -80,8 +92,7 @@ Program decode(const Key& key) {
     instruction.prim = static_cast<Prim>(header & kByteMask);
     instruction.dtype = static_cast<DType>(header >> kDTypeShift & kByteMask);
     instruction.donated = (header & kDonatedBit) != 0;
-    instruction.numerics = {static_cast<MatmulPrecision>(header >> kPrecisionShift),
-                            (header & kDeterministicBit) != 0};
+    instruction.numerics = numerics_in(header);
     if (instruction.prim == Prim::Input) instruction.argument = inputs++;
     if (instruction.prim == Prim::Parameter) instruction.argument = parameters++;
     if (instruction.prim == Prim::Constant) {

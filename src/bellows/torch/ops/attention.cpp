@@ -37,9 +37,10 @@ NodeArguments arguments_of(const Attention& attention) {
 
 Value Attention::result() const {
   const NodeArguments arguments = arguments_of(*this);
-  return cast(make_node(Prim::Attention, DType::F32, with_size(query.shape(), 3, value.size(3)),
-                        arguments.operands, arguments.attrs),
-              query.dtype());
+  const Value result =
+      make_node(Prim::Attention, DType::F32, with_size(query.shape(), 3, value.size(3)),
+                arguments.operands, arguments.attrs);
+  return cast(with_factors_of(query.dtype(), result), query.dtype());
 }
 
 std::array<Value, 3> Attention::gradients(const Value& result_gradient) const {
@@ -47,6 +48,7 @@ std::array<Value, 3> Attention::gradients(const Value& result_gradient) const {
   arguments.operands.push_back(cast(result_gradient, DType::F32));
   const auto gradients =
       make_results(Prim::AttentionGradient, DType::F32, arguments.operands, arguments.attrs);
+  with_factors_of(query.dtype(), gradients[0]->operands[0]);
   const auto gradient = [&](AttentionOperand of) { return cast(gradients[of], query.dtype()); };
   return {gradient(kQuery), gradient(kKey), gradient(kValue)};
 }

@@ -14,6 +14,7 @@ Value channels_first(const Value& x, DType dtype) {
 
 struct Geometry {
   ConvolutionAttrs attrs;
+  DType dtype;
   /// Channels last.
   Shape result_shape;
   Layout layout;
@@ -77,8 +78,10 @@ Geometry geometry_of(const Operand& input, const Operand& weight, const Ints& st
   const Size grouped = weight.size(1) * groups;
   require_equal(input.size(1), transposed ? weight.size(0) : grouped);
 
-  Geometry geometry{
-      {.groups = static_cast<int>(groups)}, {input.size(0)}, result_layout(input, weight, groups)};
+  Geometry geometry{{.groups = static_cast<int>(groups)},
+                    input.dtype(),
+                    {input.size(0)},
+                    result_layout(input, weight, groups)};
 
   for (int d = 0; d < spatial_rank; ++d) {
     const int64_t stride = setting(strides, d, spatial_rank, 1);
@@ -108,8 +111,9 @@ Geometry geometry_of(const Operand& input, const Operand& weight, const Ints& st
 
 Value convolve(bool transposed, const Value& x, const Value& weight, ArrayRef<Size> shape,
                const Geometry& geometry) {
-  return make_node(transposed ? Prim::ConvolutionInputGradient : Prim::Convolution, x.dtype(),
-                   shape, {x, weight}, geometry.attrs);
+  const Prim prim = transposed ? Prim::ConvolutionInputGradient : Prim::Convolution;
+  return with_factors_of(geometry.dtype,
+                         make_node(prim, x.dtype(), shape, {x, weight}, geometry.attrs));
 }
 
 Result convolution(const Operand& input, const Operand& weight, const std::optional<Operand>& bias,
@@ -149,7 +153,7 @@ Results convolution_backward(const Operand& gradient, const Operand& input, cons
   if (wanted[1]) {
     const Value dw = make_node(Prim::ConvolutionWeightGradient, w.dtype(), w.shape(),
                                {transposed ? x : dy, transposed ? dy : x}, geometry.attrs);
-    results[1] = {channels_first(dw, dtype), geometry.layout};
+    results[1] = {channels_first(with_factors_of(dtype, dw), dtype), geometry.layout};
   }
   if (wanted[2]) {
     results[2] = cast(reduce(dy, Combiner::Sum, dims_between(0, dy.rank() - 1)), dtype);

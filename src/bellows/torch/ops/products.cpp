@@ -60,7 +60,7 @@ Value product_of(const Operand& a, const Operand& b, int rank) {
                "mat1 and mat2 shapes cannot be multiplied ({}x{} and {}x{})",
                {a.size(rank - 2), a.size(rank - 1), b.size(rank - 2), b.size(rank - 1)});
   if (is_float(a.dtype())) {
-    return matmul(widened(a.value()), widened(b.value()));
+    return with_factors_of(a.dtype(), matmul(widened(a.value()), widened(b.value())));
   }
   return integer_product(a.value(), b.value());
 }
@@ -182,17 +182,20 @@ Value grouped_mm(const Operand& a, const Operand& b, const std::optional<Operand
     require_equal((a.rank() == 3 ? a : b).size(0), offsets->size(0));
   }
 
+  const auto times = [&](const Value& x, const Value& y) {
+    return with_factors_of(dtype, matmul(x, y));
+  };
   SmallVector<Value> parts;
   for (int group = 0; group + 1 < count_of(bounds); ++group) {
     const auto part = [&](const Value& x, int dim) {
       return slice(x, dim, bounds[group], bounds[group + 1] - bounds[group]);
     };
     if (b.rank() == 3) {
-      parts.push_back(matmul(part(left, 0), take_at(right, 0, group)));
+      parts.push_back(times(part(left, 0), take_at(right, 0, group)));
     } else if (a.rank() == 3) {
-      parts.push_back(matmul(take_at(left, 0, group), part(right, 1)));
+      parts.push_back(times(take_at(left, 0, group), part(right, 1)));
     } else {
-      parts.push_back(unsqueeze(matmul(part(left, 1), part(right, 0)), 0));
+      parts.push_back(unsqueeze(times(part(left, 1), part(right, 0)), 0));
     }
   }
   const int dim = a.rank() == 3 ? 1 : 0;

@@ -23,7 +23,8 @@ Value weight_int8pack_mm(const Operand& x, const Operand& weight, const Operand&
   require(weight.dtype() == DType::I8 && weight.rank() == 2 && is_contiguous(weight));
   require_equal(weight.size(1), x.size(1));
   require_equal(scales.shape(), {weight.size(0)});
-  const Value sums = matmul(widened(x.value()), transpose(weight.as(DType::F32), 0, 1));
+  const Value sums = with_factors_of(
+      x.dtype(), matmul(widened(x.value()), transpose(weight.as(DType::F32), 0, 1)));
   return cast(sums * widened(scales.value()), x.dtype());
 }
 LOWER(weight_int8pack_mm, "_weight_int8pack_mm");
