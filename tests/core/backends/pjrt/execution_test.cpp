@@ -139,6 +139,26 @@ TEST_F(PjrtExecution, ExecutablesComeBackFromTheDisk) {
   }
 }
 
+TEST_F(PjrtExecution, AnExecutableThatHasLongBeenIdleIsUnloadedAndComesBack) {
+  const TemporaryFolder folder;
+  const auto backend = make_pjrt_backend({.cache_dir = folder.path()}, BELLOWS_TEST_PLUGIN);
+  BufferRef weight = listed(DType::F32, {0, 0, 0})->buffer.share();
+  const auto is_planned = [&](Executable& executable) {
+    Outcome outcome = update(executable, weight, true);
+    weight = std::move(outcome.outputs.at(0));
+    return outcome.planned;
+  };
+  const auto idle = backend->prepare(checked_update());
+  const auto busy = backend->prepare(checked_update());
+  EXPECT_TRUE(is_planned(*idle) && is_planned(*busy));
+  for (int other = 0; other < 512; ++other) {
+    ASSERT_TRUE(is_planned(*backend->prepare(checked_update())));
+    ASSERT_FALSE(is_planned(*busy));
+  }
+  EXPECT_TRUE(is_planned(*idle));
+  EXPECT_EQ(read(input(DType::F32, {3}, std::move(weight))), Elements(3, 1027.0));
+}
+
 TEST_F(PjrtExecution, TextPadsACountToItsBound) {
   const Value squares = iota(count_true(first_of(12, 5))) * parameter(37, DType::I64);
   const Linearized work = linearize({squares});

@@ -15,7 +15,8 @@ namespace {
 
 // Each execution that waits its turn holds its inputs, so the host must not run far ahead.
 constexpr size_t kMaxRunning = 4;
-constexpr size_t kMaxShared = 512;
+// The CPU plugin maps up to a hundred pieces of memory for each, and crashes at Linux's limit.
+constexpr size_t kMaxLoaded = 512;
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
   switch (dtype) {
@@ -190,11 +191,10 @@ PJRT_Error* Client::await(const EventHandle& event) const {
 }
 
 Client::Loaded Client::load_shared(const std::string& stablehlo) {
-  if (const auto found = shared_.find(stablehlo); found != shared_.end())
-    return {found->second, false};
-  if (shared_.size() == kMaxShared) shared_.clear();
+  if (ExecutableHandle known = shared_[stablehlo].lock()) return {std::move(known), false};
+  std::erase_if(shared_, [](const auto& entry) { return entry.second.expired(); });
   Loaded loaded = load(stablehlo, false);
-  shared_.emplace(stablehlo, loaded.executable);
+  shared_[stablehlo] = loaded.executable;
   return loaded;
 }
 
@@ -202,10 +202,19 @@ Client::Loaded Client::load(const std::string& stablehlo, bool is_deterministic)
   check_process();
   const std::string options = compile_options(platform_, is_deterministic);
   const std::string key = identity_ + options + '\n' + stablehlo;
-  if (ExecutableHandle cached = read_executable(key)) return {std::move(cached), false};
-  ExecutableHandle executable = compile(stablehlo, options);
-  write_executable(key, executable);
-  return {std::move(executable), true};
+  Loaded loaded{read_executable(key), false};
+  if (!loaded.executable) {
+    loaded = {compile(stablehlo, options), true};
+    write_executable(key, loaded.executable);
+  }
+  keep_loaded(loaded.executable);
+  return loaded;
+}
+
+void Client::keep_loaded(const ExecutableHandle& executable) {
+  std::erase(loaded_, executable);
+  if (loaded_.size() == kMaxLoaded) loaded_.erase(loaded_.begin());
+  loaded_.push_back(executable);
 }
 
 ExecutableHandle Client::compile(const std::string& stablehlo, const std::string& options) {
@@ -327,6 +336,7 @@ std::vector<BufferHandle> Client::execute(const ExecutableHandle& executable,
                                           ArrayRef<PJRT_Buffer*> arguments, ArrayRef<int64_t> kept,
                                           int result_count) {
   check_process();
+  keep_loaded(executable);
   limit_running(kMaxRunning - 1);
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
                               .non_donatable_input_indices = kept.data(),

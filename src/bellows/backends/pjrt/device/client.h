@@ -32,12 +32,13 @@ class Client {
 
   Platform platform() const { return platform_; }
 
+  /// The client keeps the executables that ran last. Others should hold them only weakly.
   struct Loaded {
     ExecutableHandle executable;
     bool compiled;  ///< False if it came from the disk cache.
   };
   Loaded load(const std::string& stablehlo, bool is_deterministic);
-  /// The same for a small module that many executions share. It stays loaded.
+  /// The same for a small module that many executions share.
   Loaded load_shared(const std::string& stablehlo);
 
   /// The bytes that a run needs for its temporaries and for the results that replace no argument.
@@ -88,6 +89,7 @@ class Client {
 
   PJRT_Error* await(const EventHandle& event) const;
   void check_process() const;
+  void keep_loaded(const ExecutableHandle& executable);
   void limit_running(size_t count);
   std::pair<BufferHandle, EventHandle> start_upload(const void* elements, DType dtype,
                                                     ArrayRef<int64_t> shape,
@@ -108,7 +110,9 @@ class Client {
   Platform platform_;
   /// All that compiled code depends on, apart from the module and the options.
   std::string identity_;
-  std::unordered_map<std::string, ExecutableHandle> shared_;
+  /// The latest to run comes last.
+  std::vector<ExecutableHandle> loaded_;
+  std::unordered_map<std::string, std::weak_ptr<PJRT_LoadedExecutable>> shared_;
   std::deque<EventHandle> running_;
   std::deque<Transfer> transfers_;
   DeviceMemory memory_;

@@ -88,6 +88,7 @@ class PjrtExecutable final : public Executable {
   }
 
   bool try_run(const Arguments& arguments, Outcome& outcome) {
+    std::erase_if(plans_, [](const Plan& plan) { return !plan.is_loaded(); });
     Plan* plan = cheapest_fitting(arguments.slots);
     std::optional<Padding> padding = plan ? policy_->review(plan->padding()) : policy_->choose();
     const bool is_probe = !plan && !padding;

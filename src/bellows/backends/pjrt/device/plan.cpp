@@ -43,18 +43,17 @@ Plan::Plan(std::shared_ptr<Client> client, std::shared_ptr<const Program> progra
 void Plan::load(const SizeRoles& roles, ModuleOptions options) {
   module_ = emit_module(*program_, roles, padding_, options);
   try {
-    auto [executable, compiled] =
+    const auto [executable, compiled] =
         client_->load(std::exchange(module_.text, {}), module_.is_deterministic);
-    executable_ = std::move(executable);
+    executable_ = executable;
+    working_bytes_ = client_->working_bytes(executable);
     was_compiled_ = compiled;
   } catch (const Error&) {
     // Which attentions cuDNN takes depends on its version and on the GPU.
     if (!module_.calls_cudnn) throw;
     options.may_call_cudnn = false;
     load(roles, std::move(options));
-    return;
   }
-  working_bytes_ = client_->working_bytes(executable_);
 }
 
 bool Plan::takes(ArrayRef<Bits> parameters) const {
@@ -143,6 +142,7 @@ std::unique_ptr<DeviceCopy> Plan::wrap(BufferHandle buffer, int instruction,
 }
 
 Plan::Result Plan::run(const Arguments& arguments) {
+  const ExecutableHandle executable(executable_);
   const auto sizes = std::make_shared<TrueSizes>(client_, program_, arguments.slots);
   std::vector<BufferHandle> buffers;
   Result result;
@@ -169,7 +169,7 @@ Plan::Result Plan::run(const Arguments& arguments) {
   if (client_->platform() == Platform::Cpu && working_bytes >= kLargeRunBytes) client_->wait();
   client_->note_working_bytes(working_bytes);
   std::vector<BufferHandle> results =
-      client_->execute(executable_, handles, kept, module_.result_count);
+      client_->execute(executable, handles, kept, module_.result_count);
   for (const Module::Input* input : given) resident(buffer_of(*input, arguments)).device.reset();
   if (!has_run_) client_->wait_for_latest();
   has_run_ = true;

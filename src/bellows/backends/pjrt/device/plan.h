@@ -20,6 +20,8 @@ class Plan {
   const Padding& padding() const { return padding_; }
   const std::vector<Module::Report>& reports() const { return module_.reports; }
   bool was_compiled() const { return was_compiled_; }
+  /// False once the client has dropped its executable. It cannot run then.
+  bool is_loaded() const { return !executable_.expired(); }
   bool fits(ArrayRef<int64_t> slots) const;
   /// False if the module has another value for one of them built in.
   bool takes(ArrayRef<Bits> parameters) const;
@@ -53,7 +55,7 @@ class Plan {
   std::shared_ptr<const Program> program_;
   Padding padding_;
   Module module_;
-  ExecutableHandle executable_;
+  std::weak_ptr<PJRT_LoadedExecutable> executable_;
   std::optional<int64_t> working_bytes_;
   bool is_probe_;
   bool was_compiled_ = false;
