@@ -233,12 +233,12 @@ TEST_F(Passes, NarrowFactorsAreMultipliedAsTheyAreUnlessTheUserWidenedThem) {
   const auto narrow_product = [&](const Value& right) {
     return with_factors_of(DType::BF16, matmul(widened(), right));
   };
-  EXPECT_EQ(dtypes_of_product(cast(transpose(narrow_product(widened()), 0, 1), DType::BF16)),
-            DTypes(3, DType::BF16));
-  EXPECT_EQ(dtypes_of_product(cast(narrow_product(full({2, 2}, 1, DType::F32)) + 1, DType::BF16)),
-            DTypes({DType::BF16, DType::BF16, DType::F32}));
-  EXPECT_EQ(dtypes_of_product(cast(matmul(widened(), widened()), DType::BF16)),
-            DTypes(3, DType::F32));
+  const Value rounded = cast(transpose(narrow_product(widened()), 0, 1), DType::BF16);
+  EXPECT_EQ(dtypes_of_product(rounded), DTypes(3, DType::BF16));
+  const Value biased = cast(narrow_product(full({2, 2}, 1, DType::F32)) + 1, DType::BF16);
+  EXPECT_EQ(dtypes_of_product(biased), DTypes({DType::BF16, DType::BF16, DType::F32}));
+  const Value wide = cast(matmul(widened(), widened()), DType::BF16);
+  EXPECT_EQ(dtypes_of_product(wide), DTypes(3, DType::F32));
 }
 
 TEST_F(Passes, AWiderWindowFailsTheGuardOnce) {
