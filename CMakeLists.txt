@@ -49,7 +49,7 @@ precompile_headers(bellows_core)
 if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
   compile_folders_whole(bellows_core ir/graph ir/program passes schedule loops runtime
     runtime/execution runtime/recording backends/cpu/jit backends/cpu/native backends/cpu/plan
-    backends/cpu/run backends/pjrt/emit backends/pjrt/padding)
+    backends/cpu/run backends/pjrt/emit backends/pjrt/loops backends/pjrt/padding)
 endif()
 
 if(BELLOWS_TORCH)

@@ -19,7 +19,7 @@ LAYERS = """
     backends/cpu/target backends/cpu/native backends/cpu/native/simd backends/cpu/native/portable
     backends/cpu/native/convolution
     backends/cpu/plan backends/cpu/codegen backends/cpu/jit backends/cpu/run backends/cpu
-    backends/pjrt/padding backends/pjrt/emit backends/pjrt/device backends/pjrt
+    backends/pjrt/padding backends/pjrt/emit backends/pjrt/loops backends/pjrt/device backends/pjrt
     torch/tensor torch/device torch/host torch/lowering torch/ops torch/composites
     torch/distributed torch/dispatch torch/replay torch/python
 """.split()  # noqa: SIM905

@@ -107,7 +107,11 @@ def combined(results):
     failures = {}
     for number, result in enumerate(results):
         failures |= {f"job {number}": result["error"]} if "error" in result else result["failures"]
-    return {"checked": sum(result.get("checked", 0) for result in results), "failures": failures}
+    return {
+        "checked": sum(result.get("checked", 0) for result in results),
+        "skipped": [name for result in results for name in result.get("skipped", [])],
+        "failures": failures,
+    }
 
 
 def summary(result):

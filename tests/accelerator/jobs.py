@@ -51,15 +51,17 @@ def cases(share, shares):
 
     checks = CHECKS | {name: against_eager(case) for name, case in CASES.items()}
     chosen = list(checks.items())[share::shares]
-    failures = {}
+    failures, skipped = {}, []
     for name, check in chosen:
         torch.manual_seed(0)
         try:
             check(torch_bellows.device())
             torch_bellows.sync(wait=True)
+        except unittest.SkipTest:
+            skipped.append(name)
         except Exception:
             failures[name] = traceback.format_exc()
-    return {"checked": len(chosen), "failures": failures}
+    return {"checked": len(chosen) - len(skipped), "skipped": skipped, "failures": failures}
 
 
 def conformance(workers):

@@ -54,6 +54,53 @@ def test_growing_inputs_compile_once_for_each_doubling():
     assert torch_bellows.counters()["compiles"] <= 4
 
 
+class WrittenOutRecurrence(nn.Module):
+    """It has a stack, a running sum, a gradient for each slice of the input, and attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.cell = nn.Linear(4, 4), nn.Linear(8, 4)
+
+    def forward(self, sequence):
+        inputs = self.embed(sequence)
+        state, states, penalty = torch.zeros_like(inputs[0]), [], 0
+        for time in range(len(inputs)):
+            state = self.cell(torch.cat([inputs[time], state], 1)).tanh()
+            states.append(state)
+            penalty = 0.9 * penalty + state.abs().mean()
+        heads = torch.stack(states, 1)[None]
+        return F.scaled_dot_product_attention(heads, heads, heads).square().mean() + penalty
+
+
+def test_a_python_loop_stops_compiling_for_new_lengths():
+    batches = [(torch.randn(6 + 5 * step % 17, 3, 4),) for step in range(17)]
+    compiles = []
+
+    def loss_of(model, sequence):
+        compiles.append(torch_bellows.counters()["compiles"])
+        return model(sequence)
+
+    assert_trains_like_eager(WrittenOutRecurrence(), batches, loss_of)
+    assert compiles[-1] == compiles[9]
+
+
+def test_a_length_of_loop_that_keeps_coming_is_compiled_whole():
+    def loop(turns, device):
+        x = torch.arange(3.0).to(device)
+        for _ in range(turns):
+            x = x.atan().exp()
+        return x.cpu()
+
+    for turns in range(8, 14):
+        assert_same(loop(turns, DEVICE), loop(turns, "cpu"))
+    torch_bellows.reset_counters()
+    for _ in range(199):
+        loop(13, DEVICE)
+    assert torch_bellows.counters()["compiles"] == 0
+    assert_same(loop(13, DEVICE), loop(13, "cpu"))
+    assert torch_bellows.counters()["compiles"] == 1
+
+
 def test_a_product_sees_each_update_of_a_donated_weight():
     x, weight = torch.randn(1024, 2048), torch.randn(2048, 256)
     rows, updated = x.to(DEVICE), weight.to(DEVICE)

@@ -5,9 +5,9 @@ scripts that go through other libraries.
 """
 
 import tempfile
+import unittest
 import warnings
 
-import pytest
 import torch
 import torch.distributed.checkpoint as distributed_checkpoint
 from torch import nn
@@ -114,7 +114,11 @@ def case_distributed_checkpoint_saves_and_loads(device):
 
 
 def case_nms_runs_under_autocast(device):
-    nms = pytest.importorskip("torchvision.ops").nms
+    try:
+        from torchvision.ops import nms
+    except ModuleNotFoundError as error:
+        # The GPU's command runs these cases too, without pytest.
+        raise unittest.SkipTest(str(error)) from None
     boxes = torch.tensor([[1.0, 1, 5, 5], [1, 1, 5, 6], [7, 7, 9, 9]], device=device)
     scores = torch.tensor([0.25, 0.5, 0.125], dtype=torch.bfloat16, device=device)
     with torch.autocast(device.type, torch.bfloat16):

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "bellows/backends/pjrt/device/plan.h"
+#include "bellows/backends/pjrt/loops/changing_loops.h"
 #include "bellows/backends/pjrt/padding/capacity_policy.h"
 
 namespace bellows::pjrt {
@@ -183,7 +184,7 @@ class PjrtBackend final : public Backend, public HardwareSource {
   }
 
   std::unique_ptr<Executable> prepare(Program program) override {
-    return std::make_unique<PjrtExecutable>(open_client(), std::move(program), options_.check);
+    return loops_.prepare(std::move(program));
   }
 
   void wait() override {
@@ -208,6 +209,9 @@ class PjrtBackend final : public Backend, public HardwareSource {
   std::string plugin_path_;
   std::string hardware_;
   std::shared_ptr<Client> client_;
+  ChangingLoops loops_{[this](Program program) {
+    return std::make_unique<PjrtExecutable>(open_client(), std::move(program), options_.check);
+  }};
 };
 
 }  // namespace
