@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 
-#include "bellows/backends/pjrt/device/compile_options.h"
 #include "bellows/support/error.h"
 
 namespace bellows::pjrt {
@@ -15,8 +13,6 @@ namespace {
 
 // Each execution that waits its turn holds its inputs, so the host must not run far ahead.
 constexpr size_t kMaxRunning = 4;
-// The CPU plugin maps up to a hundred pieces of memory for each, and crashes at Linux's limit.
-constexpr size_t kMaxLoaded = 512;
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
   switch (dtype) {
@@ -50,24 +46,10 @@ std::string describe_file(const std::string& path) {
               std::filesystem::last_write_time(path).time_since_epoch().count());
 }
 
-// The CPU plugin compiles for the host, and machines may share a cache folder.
-std::string processor_features() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("flags") || line.starts_with("Features")) return line;
-  }
-  return {};
-}
-
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 }  // namespace
 
 Client::Client(const std::string& plugin_path, const DeviceClaim& claim, std::string cache_dir)
-    : plugin_(plugin_path), disk_cache_(std::move(cache_dir)), process_(getpid()) {
+    : plugin_(plugin_path), process_(getpid()) {
   plugin_.initialise();
   auto create =
       BELLOWS_PJRT_ARGS(PJRT_Client_Create, .create_options = claim.client_options().data(),
@@ -90,9 +72,10 @@ Client::Client(const std::string& plugin_path, const DeviceClaim& claim, std::st
               : platform == "cuda" ? Platform::Cuda
                                    : Platform::Other;
   // A serialized executable names its device.
-  identity_ = text("pjrt\n", describe_file(plugin_path), '\n', describe_device(), '\n',
-                   processor_features(), '\n', environment("XLA_FLAGS"), '\n',
-                   environment("LIBTPU_INIT_ARGS"), '\n', claim.ordinal(), '\n');
+  executables_ = std::make_unique<ExecutableCache>(
+      plugin_, client_, platform_,
+      text(describe_file(plugin_path), '\n', describe_device(), '\n', claim.ordinal()),
+      std::move(cache_dir));
 }
 
 Client::~Client() {
@@ -106,6 +89,11 @@ void Client::check_process() const {
   if (getpid() == process_) return;
   fail(ErrorKind::Runtime,
        "a PJRT device cannot be used in a forked process; start the process with 'spawn'");
+}
+
+ExecutableCache& Client::executables() {
+  check_process();
+  return *executables_;
 }
 
 std::string Client::describe_device() const {
@@ -171,13 +159,6 @@ BufferHandle Client::own(PJRT_Buffer* buffer) const {
           }};
 }
 
-ExecutableHandle Client::own(PJRT_LoadedExecutable* executable) const {
-  return {executable, [plugin = plugin_, client = client_](PJRT_LoadedExecutable* owned) {
-            auto args = BELLOWS_PJRT_ARGS(PJRT_LoadedExecutable_Destroy, .executable = owned);
-            plugin.succeeded(plugin->PJRT_LoadedExecutable_Destroy(&args));
-          }};
-}
-
 Client::EventHandle Client::own(PJRT_Event* event) const {
   return {event, [plugin = plugin_, client = client_](PJRT_Event* owned) {
             auto args = BELLOWS_PJRT_ARGS(PJRT_Event_Destroy, .event = owned);
@@ -188,93 +169,6 @@ Client::EventHandle Client::own(PJRT_Event* event) const {
 PJRT_Error* Client::await(const EventHandle& event) const {
   auto args = BELLOWS_PJRT_ARGS(PJRT_Event_Await, .event = event.get());
   return plugin_->PJRT_Event_Await(&args);
-}
-
-Client::Loaded Client::load_shared(const std::string& stablehlo) {
-  if (ExecutableHandle known = shared_[stablehlo].lock()) return {std::move(known), false};
-  std::erase_if(shared_, [](const auto& entry) { return entry.second.expired(); });
-  Loaded loaded = load(stablehlo, false);
-  shared_[stablehlo] = loaded.executable;
-  return loaded;
-}
-
-Client::Loaded Client::load(const std::string& stablehlo, bool is_deterministic) {
-  check_process();
-  const std::string options = compile_options(platform_, is_deterministic);
-  const std::string key = identity_ + options + '\n' + stablehlo;
-  Loaded loaded{read_executable(key), false};
-  if (!loaded.executable) {
-    loaded = {compile(stablehlo, options), true};
-    write_executable(key, loaded.executable);
-  }
-  keep_loaded(loaded.executable);
-  return loaded;
-}
-
-void Client::keep_loaded(const ExecutableHandle& executable) {
-  std::erase(loaded_, executable);
-  if (loaded_.size() == kMaxLoaded) loaded_.erase(loaded_.begin());
-  loaded_.push_back(executable);
-}
-
-ExecutableHandle Client::compile(const std::string& stablehlo, const std::string& options) {
-  constexpr std::string_view kFormat = "mlir";
-  const PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE,
-                             .code = const_cast<char*>(stablehlo.data()),
-                             .code_size = stablehlo.size(),
-                             .format = kFormat.data(),
-                             .format_size = kFormat.size()};
-  auto args =
-      BELLOWS_PJRT_ARGS(PJRT_Client_Compile, .client = client_.get(), .program = &program,
-                        .compile_options = options.data(), .compile_options_size = options.size());
-  plugin_.check(plugin_->PJRT_Client_Compile(&args), "compile a graph");
-  return own(args.executable);
-}
-
-ExecutableHandle Client::read_executable(const std::string& key) {
-  const auto bytes = disk_cache_.read(key);
-  if (!bytes) return nullptr;
-  auto args = BELLOWS_PJRT_ARGS(PJRT_Executable_DeserializeAndLoad, .client = client_.get(),
-                                .serialized_executable = bytes->data(),
-                                .serialized_executable_size = bytes->size());
-  if (!plugin_.succeeded(plugin_->PJRT_Executable_DeserializeAndLoad(&args))) return nullptr;
-  return own(args.loaded_executable);
-}
-
-std::shared_ptr<PJRT_Executable> Client::unloaded(const ExecutableHandle& executable) const {
-  auto get =
-      BELLOWS_PJRT_ARGS(PJRT_LoadedExecutable_GetExecutable, .loaded_executable = executable.get());
-  if (!plugin_.succeeded(plugin_->PJRT_LoadedExecutable_GetExecutable(&get))) return nullptr;
-  return {get.executable, [plugin = plugin_](PJRT_Executable* owned) {
-            auto args = BELLOWS_PJRT_ARGS(PJRT_Executable_Destroy, .executable = owned);
-            plugin.succeeded(plugin->PJRT_Executable_Destroy(&args));
-          }};
-}
-
-// A plugin need not be able to serialize, and then nothing is kept.
-void Client::write_executable(const std::string& key, const ExecutableHandle& executable) {
-  const auto program = unloaded(executable);
-  if (!program) return;
-  auto serialize = BELLOWS_PJRT_ARGS(PJRT_Executable_Serialize, .executable = program.get());
-  if (!plugin_.succeeded(plugin_->PJRT_Executable_Serialize(&serialize))) return;
-  disk_cache_.write(key, {serialize.serialized_bytes, serialize.serialized_bytes_size});
-  serialize.serialized_executable_deleter(serialize.serialized_executable);
-}
-
-std::optional<int64_t> Client::working_bytes(const ExecutableHandle& executable) const {
-  const auto program = unloaded(executable);
-  if (!program) return std::nullopt;
-  // Later plugins refuse a struct that is shorter than their own, which has grown.
-  struct {
-    PJRT_Executable_GetCompiledMemoryStats_Args known;
-    int64_t later_fields[32];
-  } extended{};
-  auto& stats = extended.known;
-  stats = {.struct_size = sizeof(extended), .executable = program.get()};
-  if (!plugin_.succeeded(plugin_->PJRT_Executable_GetCompiledMemoryStats(&stats))) {
-    return std::nullopt;
-  }
-  return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes;
 }
 
 std::pair<BufferHandle, Client::EventHandle> Client::start_upload(
@@ -336,7 +230,7 @@ std::vector<BufferHandle> Client::execute(const ExecutableHandle& executable,
                                           ArrayRef<PJRT_Buffer*> arguments, ArrayRef<int64_t> kept,
                                           int result_count) {
   check_process();
-  keep_loaded(executable);
+  executables_->keep_loaded(executable);
   limit_running(kMaxRunning - 1);
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
                               .non_donatable_input_indices = kept.data(),

@@ -4,23 +4,21 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "bellows/backends/pjrt/device/device_claim.h"
+#include "bellows/backends/pjrt/device/executable_cache.h"
 #include "bellows/backends/pjrt/device/plugin.h"
 #include "bellows/backends/pjrt/emit/platform.h"
 #include "bellows/backends/pjrt/padding/lengths.h"
 #include "bellows/ir/dtype.h"
 #include "bellows/runtime/hardware.h"
-#include "bellows/support/disk_cache.h"
 #include "bellows/support/memory/memory.h"
 
 namespace bellows::pjrt {
 
-// Each handle keeps the plugin's client alive.
+/// Keeps the plugin's client alive.
 using BufferHandle = std::shared_ptr<PJRT_Buffer>;
-using ExecutableHandle = std::shared_ptr<PJRT_LoadedExecutable>;
 
 /// One device of a plugin.
 class Client {
@@ -32,18 +30,7 @@ class Client {
 
   Platform platform() const { return platform_; }
 
-  /// The client keeps the executables that ran last. Others should hold them only weakly.
-  struct Loaded {
-    ExecutableHandle executable;
-    bool compiled;  ///< False if it came from the disk cache.
-  };
-  Loaded load(const std::string& stablehlo, bool is_deterministic);
-  /// The same for a small module that many executions share.
-  Loaded load_shared(const std::string& stablehlo);
-
-  /// The bytes that a run needs for its temporaries and for the results that replace no argument.
-  /// Nothing if the plugin does not say.
-  std::optional<int64_t> working_bytes(const ExecutableHandle& executable) const;
+  ExecutableCache& executables();
 
   /// Nothing if the plugin knows no limit to the device's memory, as for the CPU.
   std::optional<Hardware> hardware() const;
@@ -82,14 +69,10 @@ class Client {
   };
 
   BufferHandle own(PJRT_Buffer* buffer) const;
-  ExecutableHandle own(PJRT_LoadedExecutable* executable) const;
   EventHandle own(PJRT_Event* event) const;
-  /// The program of a loaded executable. Null if the plugin does not give it.
-  std::shared_ptr<PJRT_Executable> unloaded(const ExecutableHandle& executable) const;
 
   PJRT_Error* await(const EventHandle& event) const;
   void check_process() const;
-  void keep_loaded(const ExecutableHandle& executable);
   void limit_running(size_t count);
   std::pair<BufferHandle, EventHandle> start_upload(const void* elements, DType dtype,
                                                     ArrayRef<int64_t> shape,
@@ -98,21 +81,13 @@ class Client {
   std::optional<PJRT_Device_MemoryStats_Args> memory_stats() const;
   std::string describe_device() const;
   std::string device_kind() const;
-  ExecutableHandle compile(const std::string& stablehlo, const std::string& options);
-  ExecutableHandle read_executable(const std::string& key);
-  void write_executable(const std::string& key, const ExecutableHandle& executable);
 
   Plugin plugin_;
-  DiskCache disk_cache_;
   int process_;
   std::shared_ptr<PJRT_Client> client_;
   PJRT_Device* device_ = nullptr;
   Platform platform_;
-  /// All that compiled code depends on, apart from the module and the options.
-  std::string identity_;
-  /// The latest to run comes last.
-  std::vector<ExecutableHandle> loaded_;
-  std::unordered_map<std::string, std::weak_ptr<PJRT_LoadedExecutable>> shared_;
+  std::unique_ptr<ExecutableCache> executables_;
   std::deque<EventHandle> running_;
   std::deque<Transfer> transfers_;
   DeviceMemory memory_;

@@ -88,7 +88,7 @@ const Lengths& DeviceArray::shape() {
 bool DeviceArray::repad(const Lengths& capacities) {
   ensure_fits(shape(), capacities);
   const auto [executable, compiled] =
-      client_->load_shared(emit_repadding(dtype_, capacities_, capacities));
+      client_->executables().load_shared(emit_repadding(dtype_, capacities_, capacities));
   buffer_ = client_->execute(executable, {buffer_.get()}, {}, 1)[0];
   count_device_memory(-padded_bytes());
   capacities_ = capacities;

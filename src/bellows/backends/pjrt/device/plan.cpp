@@ -44,9 +44,9 @@ void Plan::load(const SizeRoles& roles, ModuleOptions options) {
   module_ = emit_module(*program_, roles, padding_, options);
   try {
     const auto [executable, compiled] =
-        client_->load(std::exchange(module_.text, {}), module_.is_deterministic);
+        client_->executables().load(std::exchange(module_.text, {}), module_.is_deterministic);
     executable_ = executable;
-    working_bytes_ = client_->working_bytes(executable);
+    working_bytes_ = client_->executables().working_bytes(executable);
     was_compiled_ = compiled;
   } catch (const Error&) {
     // Which attentions cuDNN takes depends on its version and on the GPU.
