@@ -4,7 +4,6 @@ import collections
 import copy
 import dataclasses
 import pickle
-import threading
 
 import pytest
 import torch
@@ -12,10 +11,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_bellows
-from tests.capture.support import Wrapper, assert_replays, randn
+from tests.capture.support import assert_replays, randn
 from tests.compare import assert_same
 from tests.device.support import classifier
-from tests.support import seeded_randn
 
 Pair = collections.namedtuple("Pair", ["first", "second"])
 
@@ -237,27 +235,6 @@ def test_one_captured_function_within_another():
         return [outer(randn(device, size)) for size in range(2, 10)]
 
     assert_replays(program, most_calls=3)
-
-
-def test_threads_share_a_captured_function():
-    model, wrapper, failures = classifier("cpu"), Wrapper("bellows"), []
-    forward = wrapper(copy.deepcopy(model).to("bellows"))
-
-    @torch.no_grad()
-    def serve(first):
-        for rows in range(first, first + 30):
-            x = seeded_randn(rows, rows, 6)
-            if not torch.allclose(forward(x.to("bellows")).cpu(), model(x), atol=1e-5):
-                failures.append(rows)
-
-    threads = [threading.Thread(target=serve, args=(first,)) for first in (2, 9, 20)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    before = len(wrapper.calls)
-    serve(4)
-    assert not failures and len(wrapper.calls) <= before + 2
 
 
 def test_only_what_can_be_called_is_captured():

@@ -8,19 +8,27 @@ namespace {
 
 thread_local Trace* active_trace = nullptr;
 
+std::vector<const Trace*>& active_traces() {
+  static auto* traces = new std::vector<const Trace*>();
+  return *traces;
+}
+
 }  // namespace
 
 Trace* Trace::active() { return active_trace; }
+ArrayRef<const Trace*> Trace::all_active() { return active_traces(); }
 
 Trace::Trace(Kind kind) : kind_(kind), formulas_(recorded_node_count() + 1) {
   ensure(!active_trace, "one trace began within another");
   active_trace = this;
+  active_traces().push_back(this);
   Formulas::set_active(&formulas_);
 }
 
 Trace::~Trace() { stop(); }
 
 void Trace::stop() {
+  std::erase(active_traces(), this);
   if (active_trace != this) return;
   active_trace = nullptr;
   Formulas::set_active(nullptr);
@@ -33,6 +41,10 @@ void Trace::abandon(std::string reason, bool is_lasting) {
   if (kind_ == Kind::Rehearsal) fail(ErrorKind::Unsupported, obstacle_->reason);
   for (Source& source : sources_) source.original = {};
   if (is_lasting) report_obstacle(*obstacle_);
+}
+
+void Trace::abandon_if_overwritten(const Cell& source) {
+  if (source.writer() != thread_) abandon("another thread wrote a tensor that it uses", false);
 }
 
 int Trace::adopt(Cell& cell, DType dtype, ArrayRef<Size> shape, bool is_placeholder) {

@@ -32,6 +32,8 @@ class Trace {
 
   /// The calling thread's, unless it has been abandoned or stopped.
   static Trace* active();
+  /// Those of all threads. No other thread may settle their given numbers or their work.
+  static ArrayRef<const Trace*> all_active();
 
   explicit Trace(Kind kind);
   Trace(const Trace&) = delete;
@@ -56,11 +58,17 @@ class Trace {
   /// the sources. A placeholder has no elements. Any other has those of the cell's computed value.
   int adopt(Cell& cell, DType dtype, ArrayRef<Size> shape, bool is_placeholder = false);
 
+  /// Abandons the trace if another thread has written a source's cell, since a replay would take
+  /// that write for the call's own.
+  void abandon_if_overwritten(const Cell& source);
+
   /// Notes that the step was to end here. A replay ends it when the call does.
   void put_off_step_end() { ends_step_ = true; }
 
   Kind kind() const { return kind_; }
+  int thread() const { return thread_; }
   Formulas& formulas() { return formulas_; }
+  const Formulas& formulas() const { return formulas_; }
   std::vector<Source>& sources() { return sources_; }
   bool ends_step() const { return ends_step_; }
   const std::optional<Obstacle>& obstacle() const { return obstacle_; }
@@ -70,6 +78,7 @@ class Trace {
 
  private:
   Kind kind_;
+  int thread_ = current_thread();
   Formulas formulas_;
   std::vector<Source> sources_;
   bool ends_step_ = false;

@@ -29,12 +29,15 @@ Value computed_scalar(int64_t value) {
 Size symbol_for(const Size& size, Range range) {
   // By its text, since the expression itself would keep its graph alive.
   static auto* names = new LruCache<std::string, std::weak_ptr<Symbol>>(kRememberedNames);
-  std::string key = text(size);
+  // A name from outside a trace would fix the given numbers at their values.
+  Formulas* formulas = Formulas::active();
+  const bool has_given = formulas && formulas->has_given(size);
+  std::string key = has_given ? text(size, " in trace ", formulas->id()) : text(size);
   std::weak_ptr<Symbol>* name = names->find(key);
   if (!name) name = &names->insert(std::move(key), {});
   if (auto symbol = name->lock(); symbol && !symbol->definition->error) return Size(symbol);
 
-  if (Formulas* formulas = Formulas::active(); formulas && formulas->is_given(size)) {
+  if (formulas && formulas->is_given(size)) {
     const Size given = given_size(*formulas, formulas->of(size), range);
     for_each_symbol(given, [&](const std::shared_ptr<Symbol>& symbol) { *name = symbol; });
     return given;

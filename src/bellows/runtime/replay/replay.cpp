@@ -161,7 +161,10 @@ bool have_same_elements(const Value& a, const Value& b) {
 
 std::optional<Replay> finish(Trace& trace, const Wanted& wanted) {
   const bool is_call = trace.kind() == Trace::Kind::Call;
-  if (is_call && !try_traced_checks(trace)) return std::nullopt;
+  for (int i = 0; i < count_of(trace.sources()); ++i) {
+    if (wanted.is_alive[i]) trace.abandon_if_overwritten(*trace.sources()[i].cell);
+  }
+  if (trace.obstacle() || (is_call && !try_traced_checks(trace))) return std::nullopt;
   trace.stop();
 
   std::vector<Value> needed;

@@ -28,12 +28,17 @@ constexpr std::string_view kTracingCause = "a captured function was about to be 
 // Positions along a size within this are 32-bit, and products of two sizes cannot overflow.
 constexpr int64_t kLargestSymbol = std::numeric_limits<int32_t>::max();
 
+bool is_tracing(int thread) {
+  return std::ranges::any_of(Trace::all_active(),
+                             [&](const Trace* trace) { return trace->thread() == thread; });
+}
+
 // Even what costs nothing to leave pending, since a source must be an Input.
 void compute_all_cells() {
   std::vector<Value> values;
   runtime().cells.for_each_pending([&](Cell& cell) {
-    if (cell.writer() == current_thread() || is_trivial(*cell.value().get()))
-      values.push_back(cell.value());
+    const bool is_free = is_trivial(*cell.value().get()) && !is_tracing(cell.writer());
+    if (cell.writer() == current_thread() || is_free) values.push_back(cell.value());
   });
   std::ranges::sort(values, {}, [](const Value& value) { return value->sequence; });
   end_step(kTracingCause, values);

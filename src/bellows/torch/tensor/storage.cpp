@@ -2,6 +2,7 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <unordered_set>
@@ -242,7 +243,10 @@ void make_private(const c10::StorageImpl& storage) {
 
 void publish_storage_sizes() {
   std::erase_if(unsized_storages(), [](c10::StorageImpl* storage) {
-    const auto bytes = bytes_of(*storage).known();
+    const Size size = bytes_of(*storage);
+    const auto is_withheld = [&](const Trace* trace) { return trace->formulas().has_given(size); };
+    if (std::ranges::any_of(Trace::all_active(), is_withheld)) return false;
+    const auto bytes = size.known();
     if (bytes) storage->set_nbytes(static_cast<size_t>(*bytes));
     return bytes.has_value();
   });

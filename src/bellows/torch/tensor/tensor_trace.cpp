@@ -14,7 +14,10 @@ WeakStorage weak_reference(const c10::StorageImpl& storage) {
 }
 
 void TensorTrace::meet(const c10::StorageImpl& storage, Cell& cell, std::optional<DType> dtype) {
-  if (!places_.try_emplace(&cell, -1).second) return;
+  if (const auto [place, is_new] = places_.try_emplace(&cell, -1); !is_new) {
+    if (place->second >= 0) abandon_if_overwritten(cell);
+    return;
+  }
   if (cell.value() && !cell.value()->is_computed()) {
     return abandon("it uses a tensor that is not ready", false);
   }
