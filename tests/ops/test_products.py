@@ -66,6 +66,11 @@ def test_batched_products_over_a_count(product, other):
     check_over_counts(product, randn(7, 4, 4), randn(*other))
 
 
+@pytest.mark.parametrize("product", [torch.matmul, lambda x, y: y @ x], ids=["left", "right"])
+def test_the_gradient_of_a_batch_of_one_rounds_once(product):
+    check_over_counts(product, randn(7, 8, 8).bfloat16(), randn(1, 8, 8).bfloat16())
+
+
 def test_distances_over_a_count():
     check_over_counts(lambda x, y: (torch.cdist(x, y), torch.cdist(x, x + 1)), randn(7, 4), A)
 

@@ -52,6 +52,11 @@ Tensor matmul_over_counts(const Tensor& a, const Tensor& b) {
   if (a.dim() == 1) return folded_product(b.mT(), a);
   // In a batched product, the gradient of `a` would first be made for each matrix of the batch.
   if (a.dim() == 2 && a.requires_grad()) return folded_product(b.mT(), a.mT()).mT().contiguous();
+  // So would that of a batch of one, which eager takes for a matrix too.
+  if (a.dim() == 3 && b.dim() == 3) {
+    if (shapes[0][0] == Size(1) && a.requires_grad()) return matmul_over_counts(a.squeeze(0), b);
+    if (shapes[1][0] == Size(1) && b.requires_grad()) return matmul_over_counts(a, b.squeeze(0));
+  }
   for (Shape& shape : shapes) shape.pop_back_n(2);
   const std::optional<Shape> batch = settle_broadcast(shapes);
   return batch ? batched_product(a, b, sizes_of(*batch)) : at::native::matmul(a, b);
