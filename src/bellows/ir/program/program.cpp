@@ -80,6 +80,19 @@ int64_t apply(SizeTerm::Kind kind, int64_t left, int64_t right) {
   fail(ErrorKind::Internal, "a size term of kind ", int{kind}, " has no operands");
 }
 
+std::vector<int64_t> values_of_terms(const Program& program, ArrayRef<int64_t> slots,
+                                     FunctionRef<int64_t(int64_t bound)> guess) {
+  std::vector<int64_t> values;
+  values.reserve(program.sizes.size());
+  for (const auto& [kind, left, right] : program.sizes) {
+    values.push_back(kind == SizeTerm::Slot      ? slots[left]
+                     : kind == SizeTerm::Literal ? left
+                     : kind == SizeTerm::Symbol  ? guess(values[right])
+                                                 : apply(kind, values[left], values[right]));
+  }
+  return values;
+}
+
 std::string program_text(const Program& program, ArrayRef<int64_t> slots) {
   std::ostringstream stream;
   const auto list = [&](ArrayRef<int> items, const char* open, const char* close, auto print) {

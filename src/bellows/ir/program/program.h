@@ -78,6 +78,11 @@ struct SideTable {
   std::vector<Bits> parameters;
 };
 
+/// The value of each size term. A Symbol gets what `guess` makes of its bound, so a program that
+/// has one needs that.
+std::vector<int64_t> values_of_terms(const Program& program, ArrayRef<int64_t> slots,
+                                     FunctionRef<int64_t(int64_t bound)> guess = {});
+
 /// With the numbers of `slots` in their places, or without any as `$0`, `$1`, ...
 std::string program_text(const Program& program, ArrayRef<int64_t> slots);
 std::ostream& operator<<(std::ostream& stream, const Program& program);

@@ -146,14 +146,8 @@ bool Instance::run_in_pieces() {
 }
 
 std::vector<Recording> Instance::recordings() const {
-  std::vector<int64_t> bounds;
-  for (const auto& [kind, left, right] : replay_->program.sizes) {
-    const int64_t bound = kind == SizeTerm::Slot      ? numbers_.slots[left]
-                          : kind == SizeTerm::Literal ? left
-                          : kind == SizeTerm::Symbol  ? likely_bound(bounds[right])
-                                                      : apply(kind, bounds[left], bounds[right]);
-    bounds.push_back(bound);
-  }
+  const std::vector<int64_t> bounds =
+      values_of_terms(replay_->program, numbers_.slots, likely_bound);
   std::vector<Recording> recordings;
   for (const Instruction& instruction : replay_->program.instructions) {
     double bytes = byte_size(instruction.dtype);

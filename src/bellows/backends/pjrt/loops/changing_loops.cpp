@@ -20,17 +20,6 @@ std::vector<size_t> kinds_of_instruction(const Program& program) {
   return {kinds.begin(), kinds.end()};
 }
 
-std::vector<int64_t> values_of_terms(const Program& program, ArrayRef<int64_t> slots) {
-  std::vector<int64_t> values;
-  values.reserve(program.sizes.size());
-  for (const auto& [kind, left, right] : program.sizes) {
-    values.push_back(kind == SizeTerm::Slot      ? slots[left]
-                     : kind == SizeTerm::Literal ? left
-                                                 : apply(kind, values[left], values[right]));
-  }
-  return values;
-}
-
 template <typename Number>
 std::vector<Number> picked(const std::vector<Number>& numbers, ArrayRef<int> positions) {
   std::vector<Number> result;
