@@ -9,9 +9,10 @@ _settings.start_bellows()
 import torch  # noqa: E402
 
 import torch_bellows  # noqa: E402
-from torch_xla import _XLAC, runtime  # noqa: E402
+from torch_xla import _XLAC, experimental, runtime  # noqa: E402
 from torch_xla._launch import launch  # noqa: E402
 from torch_xla._steps import compile, step, sync  # noqa: E402
+from torch_xla.distributed import xla_backend as _xla_backend  # noqa: E402, F401
 
 __all__ = [
     "_XLAC",
@@ -19,6 +20,7 @@ __all__ = [
     "device",
     "device_count",
     "devices",
+    "experimental",
     "launch",
     "manual_seed",
     "real_devices",

@@ -18,6 +18,7 @@ from torch_xla._collectives import all_gather as all_gather
 from torch_xla._collectives import all_reduce as all_reduce
 from torch_xla._collectives import collective_broadcast as collective_broadcast
 from torch_xla._collectives import reduce_scatter as reduce_scatter
+from torch_xla._rates import RateTracker as RateTracker
 from torch_xla._steps import add_step_closure as add_step_closure
 
 REDUCE_SUM, REDUCE_MUL, REDUCE_AND = "sum", "mul", "and"
