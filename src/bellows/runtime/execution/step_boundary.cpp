@@ -4,6 +4,7 @@
 
 #include "bellows/ir/graph/node.h"
 #include "bellows/ir/size/polynomial.h"
+#include "bellows/runtime/execution/eager_mode.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/hardware.h"
 #include "bellows/runtime/runtime.h"
@@ -76,6 +77,10 @@ void end_step(std::string_view cause, ArrayRef<Value> also) {
 }
 
 void note_operator(uint64_t name, int64_t nodes) {
+  if (is_eager_mode && !Trace::active()) {
+    end_step("eager mode is on");
+    return;
+  }
   progress.recent = (progress.recent << 4) + name * 0x9e3779b97f4a7c15;
   // Reads and dead tensors shorten the graph too.
   progress.nodes = std::min(progress.nodes + nodes, pending_node_count());

@@ -5,6 +5,7 @@
 #include "bellows/backends/cpu/backend.h"
 #include "bellows/backends/pjrt/backend.h"
 #include "bellows/ir/size/polynomial.h"
+#include "bellows/runtime/execution/eager_mode.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/hardware.h"
@@ -137,6 +138,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("counters", read_counters);
   module.def("reset_counters", [] { with_graph([] { runtime().events.reset_counts(); }); });
   module.def("set_strict", set_strict);
+  module.def("set_eager_mode", [](bool is_on) { is_eager_mode = is_on; });
+  module.def("is_eager_mode", [] { return is_eager_mode.load(); });
   module.def("default_generator", default_generator);
   module.def("hardware_name",
              wrap_pybind_function_no_gil([] { return with_graph(current_hardware).name; }));
