@@ -169,4 +169,12 @@ CALLS = [
             "torch.distributed:ProcessGroup._register_backend": Native(),
         },
     ),
+    *_calls(
+        "torch_xla/distributed/fsdp/_mesh.py",
+        {
+            "torch._C._distributed_c10d:_register_process_group": Native(),
+            "torch._C._distributed_c10d:_unregister_process_group": Native(),
+            "torch.distributed:ProcessGroup._set_group_name": Native(),
+        },
+    ),
 ]
