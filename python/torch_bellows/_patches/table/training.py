@@ -1,14 +1,17 @@
 """Patches of printing, modules, optimizers and process groups."""
 
 from torch_bellows._patches import (
+    checkpoint_folders,
     encoders,
     gloo,
     jagged,
     optimizers,
     printing,
+    sync_batch_norm,
 )
 from torch_bellows._patches.expectations import (
     HasKey,
+    IsA,
     Parameters,
 )
 from torch_bellows._patches.patch import PASSES_THROUGH, Patch
@@ -116,5 +119,29 @@ ROWS = (
         use=gloo.make_default,
         why="Makes Gloo the device's default back end.",
         off_device=None,
+    ),
+    Patch(
+        target="torch.nn.modules.batchnorm:sync_batch_norm",
+        expects=IsA(type),
+        callers=("torch.nn:SyncBatchNorm.forward",),
+        replace=sync_batch_norm.for_any_count,
+        why="It would force the count of rows, and a rank with none would get no gradients.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.distributed.checkpoint.filesystem:_FileSystemWriter.prepare_global_plan",
+        when_imported=True,
+        expects=Parameters("self", "plans"),
+        replace=checkpoint_folders.name_files_anew,
+        why="A rank that died during a save would ruin the checkpoint that the folder held.",
+        off_device="A save over a checkpoint gives its files new names.",
+    ),
+    Patch(
+        target="torch.distributed.checkpoint.filesystem:_FileSystemWriter.finish",
+        when_imported=True,
+        expects=Parameters("self", "metadata", "results"),
+        replace=checkpoint_folders.remove_older_files,
+        why="The files of the checkpoint that was overwritten would stay.",
+        off_device="Removes them.",
     ),
 )

@@ -14,4 +14,10 @@ struct Moments {
 /// divides the sums.
 Moments moments_in_two_passes(const Value& x, const Reduction& reduction, const Value& count);
 
+/// At least 1. A batch that turns out to be empty must give no NaN: eager skips such a batch.
+Value batch_count(const Reduction& batch, DType dtype);
+
+/// Those of each channel, in the precise type of `input`. An empty batch has zeros.
+Moments batch_moments(const Value& input, const Reduction& batch);
+
 }  // namespace bellows

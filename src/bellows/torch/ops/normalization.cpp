@@ -206,20 +206,6 @@ Reduction over_batch(const Operand& input) {
   return all_but(input, 1);
 }
 
-// A batch that turns out to be empty must give no NaN: eager skips such a batch.
-Value batch_count(const Reduction& batch, DType dtype) {
-  return cast(size_value(max(batch.count(), 1)), dtype);
-}
-
-// A batch does not fit in cache. F64 has the digits to take both moments of F32 in one pass.
-Moments batch_moments(const Value& input, const Reduction& batch) {
-  const Value x = cast(input, precise_type(input.dtype()));
-  const Value count = batch_count(batch, x.dtype());
-  if (x.dtype() == input.dtype()) return moments_in_two_passes(x, batch, count);
-  const Value mean = batch.sum(x) / count;
-  return {mean, maximum(batch.sum(squared(x)) / count - squared(mean), 0)};
-}
-
 void update_running(const Operand& running, const Value& latest, double momentum,
                     const Reduction& batch) {
   const DType dtype = latest.dtype();
