@@ -208,6 +208,28 @@ struct AlignmentAttrs {
   static AlignmentAttrs unpack(ArrayRef<int> packed) { return {packed[0] != 0}; }
 };
 
+/// Of Shard: which device holds which part of a value. By default, each holds all of it.
+struct Sharding {
+  /// Into how many tiles each dimension is cut. Empty if none is cut.
+  Dims tiles;
+  /// Each device once, tile by tile in row-major order. Those that hold the same tile ascend.
+  Dims devices;
+
+  bool is_replicated() const { return tiles.empty(); }
+  bool fits_rank(int rank) const { return is_replicated() || count_of(tiles) == rank; }
+  bool operator==(const Sharding&) const = default;
+
+  Dims pack() const {
+    Dims packed{count_of(tiles)};
+    packed.append(tiles);
+    packed.append(devices);
+    return packed;
+  }
+  static Sharding unpack(ArrayRef<int> packed) {
+    return {Dims(packed.slice(1, packed[0])), Dims(packed.drop_front(1 + packed[0]))};
+  }
+};
+
 struct ResultAttrs {
   int index;
 

@@ -63,6 +63,7 @@ constexpr std::pair<Prim, PrimInfo> kRows[] = {
     {Prim::Reverse, {"reverse", Category::View, 1}},
     {Prim::Check, {"check", Category::Routine, kVaries}},
     {Prim::Barrier, {"barrier", Category::Routine, 2}},
+    {Prim::Shard, {"shard", Category::Routine, 1}},
     {Prim::Gather, {"gather", Category::Indexing, kVaries}},
     {Prim::Concat, {"concat", Category::Indexing, kVaries}},
     {Prim::UpdateSlice, {"update_slice", Category::Indexing, 2}},

@@ -73,6 +73,9 @@ enum class Prim : uint8_t {
   /// (value, anchor): `value`. Work on it starts after `anchor` is computed, and is not merged with
   /// equal work on `value` itself. Recorded only where `PassTarget::merges_equal_work`.
   Barrier,
+  /// Its operand, spread over the devices as its Sharding says. Recorded only where the back end
+  /// has several devices.
+  Shard,
 
   /// (source, indices...). Indices are I64, have the result's shape, and are in range, if need be
   /// by passing through a Check.

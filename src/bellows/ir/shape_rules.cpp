@@ -47,6 +47,7 @@ SmallVector<DimSource, 6> dim_sources(Prim prim, const Attrs& attrs, int rank,
     case Prim::Reverse:
     case Prim::Check:
     case Prim::Barrier:
+    case Prim::Shard:
     case Prim::UpdateSlice:
     case Prim::Scatter:
     case Prim::Scan:

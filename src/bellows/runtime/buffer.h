@@ -7,6 +7,8 @@
 
 namespace bellows {
 
+struct Sharding;
+
 /// A buffer's elements in a back end's own memory.
 class DeviceCopy {
  public:
@@ -41,6 +43,8 @@ class ResidentBuffer final : public Buffer {
   Memory host;
   std::unique_ptr<DeviceCopy> device;
   std::unique_ptr<Derived> derived;
+  /// How a back end with several devices is to spread it. If null, it chooses.
+  std::shared_ptr<const Sharding> wanted_sharding;
 };
 
 template <typename Elements>

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bellows/ir/graph/graph_lock.h"
+#include "bellows/runtime/sharding.h"
 
 namespace bellows {
 
@@ -46,6 +47,7 @@ Cell::~Cell() {
 }
 
 void Cell::write(Value value) {
+  if (sharding_mark) value = with_mark(std::move(value), sharding_mark);
   const bool is_pending = value->is_pending();
   if (!is_pending || (this->value() && this->value()->is_computed())) earlier_.clear();
   if (is_pending && this->value() && !this->value()->error) remember_value(*value.get());

@@ -28,6 +28,7 @@ class HeldValue {
 };
 
 class CellRegistry;
+struct ShardingMark;
 
 /// The contents of one storage: a value whose row-major elements are the storage's, in order. Until
 /// that value is computed, the cell also remembers what to go back to if it cannot be. The caller
@@ -42,6 +43,9 @@ class Cell {
   /// Null while nothing has been written.
   const Value& value() const { return value_.get(); }
   void write(Value value);
+
+  /// If set, all that is written is spread over the devices in this way.
+  std::shared_ptr<const ShardingMark> sharding_mark;
 
   /// A value that was overwritten, and that a failure may bring back.
   struct Earlier {

@@ -20,7 +20,7 @@ Outcome PreparedProgram::run(Arguments& arguments, StageTimer& timer) const {
 }
 
 ExecutableCache::ExecutableCache(Backend& backend, std::vector<Pass> passes, PassOptions options)
-    : backend_(backend),
+    : backend_(&backend),
       passes_(std::move(passes)),
       options_(options),
       programs_(kMaxEntries, kMaxKeyBytes) {}
@@ -48,7 +48,7 @@ PreparedProgram ExecutableCache::prepare(const Key& key, std::vector<SideTable> 
   auto [program, guards] = run_passes(passes_, decode(key), samples, options_);
   std::vector<int> origins;
   for (const Instruction& instruction : program.instructions) origins.push_back(instruction.origin);
-  return {std::move(guards), backend_.prepare(std::move(program)), std::move(origins),
+  return {std::move(guards), backend_->prepare(std::move(program)), std::move(origins),
           std::move(samples)};
 }
 

@@ -58,7 +58,7 @@ class ExecutableCache {
  private:
   PreparedProgram prepare(const Key& key, std::vector<SideTable> samples) const;
 
-  Backend& backend_;
+  Backend* backend_;
   std::vector<Pass> passes_;
   PassOptions options_;
   LruCache<Key, CachedProgram> programs_;

@@ -31,9 +31,12 @@ class Runtime {
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
 
+  /// Forgets all programs. What is computed moves to the new back end when that first reads it.
+  void replace_backend(std::shared_ptr<Backend> replacement);
+
   const Options options;
-  const std::shared_ptr<Backend> backend;
-  const PassTarget target;
+  std::shared_ptr<Backend> backend;
+  PassTarget target;
   const std::shared_ptr<Host> host;
   ExecutableCache executables;
   EventRecorder events;

@@ -18,7 +18,8 @@ Flow::Kind kind_of(const Instruction& instruction) {
   const Prim prim = instruction.prim;
   if (prim == Prim::Input) return Flow::Kind::Input;
   const bool is_fusible = is_elementwise(prim) || is_view(prim) || prim == Prim::Gather ||
-                          prim == Prim::Check || info(prim).category == Category::Source;
+                          prim == Prim::Check || prim == Prim::Shard ||
+                          info(prim).category == Category::Source;
   return is_fusible ? Flow::Kind::Fusible : Flow::Kind::Stored;
 }
 
@@ -37,13 +38,13 @@ std::vector<int> recorded_order(const Program& program, ArrayRef<Recording> reco
 
 bool needs_stored_operands(Prim prim, PassTarget target) {
   const Category category = info(prim).category;
-  return (category == Category::Routine && prim != Prim::Check) ||
+  return (category == Category::Routine && prim != Prim::Check && prim != Prim::Shard) ||
          (category == Category::Reduction && !target.fuses_into_reductions);
 }
 
 bool takes_no_memory(Prim prim) {
   return is_rearrangement(prim) || has_several_results(prim) || prim == Prim::Barrier ||
-         (info(prim).category == Category::Source && prim != Prim::Input);
+         prim == Prim::Shard || (info(prim).category == Category::Source && prim != Prim::Input);
 }
 
 }  // namespace

@@ -8,12 +8,14 @@
 
 namespace bellows {
 
-/// Runs programs on one device of a PJRT plugin. Raises if the plugin cannot be used. `hardware` is
-/// CPU, CUDA or TPU, and says how to open the device.
+/// Runs programs on a PJRT plugin. Raises if the plugin cannot be used. `hardware` is CPU, CUDA or
+/// TPU, and says how to open the device. `device_count` is 1, or how many devices the CPU is to act
+/// as, or 0 for all accelerators of the machine. With several, XLA partitions each program.
 ///
 /// With `options.check`, all padding is filled with NaN after every instruction.
 std::unique_ptr<Backend> make_pjrt_backend(const Options& options, const std::string& plugin_path,
-                                           const std::string& hardware = "CPU");
+                                           const std::string& hardware = "CPU",
+                                           int device_count = 1);
 
 /// A StableHLO module for these sizes and scalars, with each data-dependent size padded to its
 /// bound. It takes the inputs, and returns the outputs and then, if there are checks or such sizes,

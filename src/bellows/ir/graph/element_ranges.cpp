@@ -88,6 +88,7 @@ class RangeSearch {
       case Prim::Iota:
         return {0, node.shape[0].range().high - 1};
       case Prim::Check:
+      case Prim::Shard:
       case Prim::Gather:
         return of(*operands[0].get(), ignored);
       case Prim::Concat:

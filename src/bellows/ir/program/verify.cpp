@@ -203,6 +203,9 @@ class Verifier {
       case Prim::Check:
         expect(operand(1).dtype == DType::Bool && operand(1).rank() == 0, "has no condition");
         break;
+      case Prim::Shard:
+        expect(self.attrs.as<Sharding>().fits_rank(self.rank()), "has tiles of another rank");
+        break;
       case Prim::MatMul:
         expect(is_float(self.dtype) && can_be_read_as(operand(1).dtype, self.dtype),
                "has a wrong dtype");

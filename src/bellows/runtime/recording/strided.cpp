@@ -159,16 +159,6 @@ Value flat_positions(const Value& base, const Geometry& view) {
   return positions;
 }
 
-std::optional<Dims> whole_order(const Geometry& view, const Size& storage_elements) {
-  if (!surely_equal(view.numel(), storage_elements) || !surely_equal(view.offset, 0))
-    return std::nullopt;
-  if (view.rank() <= 1 ? view.rank() == 0 || view.strides[0] == 1
-                       : view.strides == dense_strides(view.sizes)) {
-    return Dims();
-  }
-  return dense_order(view);
-}
-
 // A write through several slices rebuilds all but the last, as `cache[0, t] = x` would `cache[0]`.
 bool copies_large_slab(ArrayRef<Value> parts, const Value& update) {
   const auto is_slice = [&](const Value& part) {
@@ -215,6 +205,16 @@ Value read_box(const Value& base, const Geometry& view) {
 }
 
 }  // namespace
+
+std::optional<Dims> whole_order(const Geometry& view, const Size& storage_elements) {
+  if (!surely_equal(view.numel(), storage_elements) || !surely_equal(view.offset, 0))
+    return std::nullopt;
+  if (view.rank() <= 1 ? view.rank() == 0 || view.strides[0] == 1
+                       : view.strides == dense_strides(view.sizes)) {
+    return Dims();
+  }
+  return dense_order(view);
+}
 
 Value read_strided(const Value& base, const Geometry& view) {
   if (Value box = read_box(base, view)) return box;

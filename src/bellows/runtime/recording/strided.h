@@ -8,6 +8,10 @@
 
 namespace bellows {
 
+/// The order of a view's dimensions in memory, if it covers all of its `storage_elements`. An empty
+/// one is row-major.
+std::optional<Dims> whole_order(const Geometry& view, const Size& storage_elements);
+
 Value read_strided(const Value& base, const Geometry& view);
 
 /// `base`, with `update` in the places of a view that names none twice.

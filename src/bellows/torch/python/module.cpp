@@ -19,6 +19,7 @@
 #include "bellows/torch/dispatch/autocast.h"
 #include "bellows/torch/dispatch/count_hook.h"
 #include "bellows/torch/dispatch/registry.h"
+#include "bellows/torch/distributed/background.h"
 #include "bellows/torch/distributed/collectives.h"
 #include "bellows/torch/host/nested.h"
 #include "bellows/torch/host/sparse.h"
@@ -28,6 +29,7 @@
 #include "bellows/torch/python/host.h"
 #include "bellows/torch/python/numbers.h"
 #include "bellows/torch/python/reports.h"
+#include "bellows/torch/python/sharding.h"
 #include "bellows/torch/python/storages.h"
 #include "bellows/torch/python/tracers.h"
 #include "bellows/torch/tensor/boundary.h"
@@ -77,6 +79,7 @@ void settle_checks() {
 }
 
 void settle_all_checks() {
+  end_background_work();
   with_graph([] {
     runtime().checks.adopt_all();
     compute_checks("the process is ending");
@@ -157,6 +160,7 @@ PYBIND11_MODULE(_C, module) {
   bind_backward(module);
   bind_tracers(module);
   bind_storages(module);
+  bind_sharding(module);
   bind_captures(module);
 }
 

@@ -64,7 +64,9 @@ Client::Client(const std::string& plugin_path, const DeviceClaim& claim, std::st
   if (devices.num_addressable_devices == 0) {
     fail(ErrorKind::Runtime, "the PJRT plugin '", plugin_path, "' found no device");
   }
-  device_ = devices.addressable_devices[0];
+  devices_.assign(devices.addressable_devices,
+                  devices.addressable_devices +
+                      (claim.is_for_one_device() ? 1 : devices.num_addressable_devices));
   auto name = BELLOWS_PJRT_ARGS(PJRT_Client_PlatformName, .client = client_.get());
   plugin_.check(plugin_->PJRT_Client_PlatformName(&name), "name its platform");
   const std::string_view platform(name.platform_name, name.platform_name_size);
@@ -73,7 +75,7 @@ Client::Client(const std::string& plugin_path, const DeviceClaim& claim, std::st
                                    : Platform::Other;
   // A serialized executable names its device.
   executables_ = std::make_unique<ExecutableCache>(
-      plugin_, client_, platform_,
+      plugin_, client_, platform_, device_count(),
       text(describe_file(plugin_path), '\n', describe_device(), '\n', claim.ordinal()),
       std::move(cache_dir));
 }
@@ -105,7 +107,7 @@ std::string Client::describe_device() const {
 
 std::string Client::device_kind() const {
   constexpr const char* kAction = "describe its device";
-  auto description = BELLOWS_PJRT_ARGS(PJRT_Device_GetDescription, .device = device_);
+  auto description = BELLOWS_PJRT_ARGS(PJRT_Device_GetDescription, .device = devices_[0]);
   plugin_.check(plugin_->PJRT_Device_GetDescription(&description), kAction);
   auto kind = BELLOWS_PJRT_ARGS(PJRT_DeviceDescription_Kind,
                                 .device_description = description.device_description);
@@ -114,7 +116,7 @@ std::string Client::device_kind() const {
 }
 
 std::optional<PJRT_Device_MemoryStats_Args> Client::memory_stats() const {
-  auto stats = BELLOWS_PJRT_ARGS(PJRT_Device_MemoryStats, .device = device_);
+  auto stats = BELLOWS_PJRT_ARGS(PJRT_Device_MemoryStats, .device = devices_[0]);
   if (platform_ == Platform::Cpu || !plugin_.succeeded(plugin_->PJRT_Device_MemoryStats(&stats))) {
     return std::nullopt;
   }
@@ -144,8 +146,8 @@ DeviceMemory* Client::device_memory() {
 
 // From the end of the run on, its results count as the buffers that they are.
 void Client::note_working_bytes(int64_t bytes) {
-  count_device_memory(bytes);
-  count_device_memory(-bytes);
+  count_device_memory(bytes * device_count());
+  count_device_memory(-bytes * device_count());
   if (DeviceMemory* memory = device_memory()) {
     Tally& allocated = memory->allocated_bytes;
     allocated.peak = std::max(allocated.peak, allocated.current + bytes);
@@ -172,28 +174,38 @@ PJRT_Error* Client::await(const EventHandle& event) const {
 }
 
 std::pair<BufferHandle, Client::EventHandle> Client::start_upload(
-    const void* elements, DType dtype, ArrayRef<int64_t> shape,
+    const void* elements, DType dtype, ArrayRef<int64_t> shape, int device,
     PJRT_HostBufferSemantics semantics) {
   check_process();
   auto args =
       BELLOWS_PJRT_ARGS(PJRT_Client_BufferFromHostBuffer, .client = client_.get(), .data = elements,
                         .type = buffer_type(dtype), .dims = shape.data(), .num_dims = shape.size(),
-                        .host_buffer_semantics = semantics, .device = device_);
+                        .host_buffer_semantics = semantics, .device = devices_[device]);
   plugin_.check(plugin_->PJRT_Client_BufferFromHostBuffer(&args), "take a tensor");
   return {own(args.buffer), own(args.done_with_host_buffer)};
 }
 
-BufferHandle Client::upload(const void* elements, DType dtype, ArrayRef<int64_t> shape) {
-  return start_upload(elements, dtype, shape, PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
+BufferHandle Client::upload(const void* elements, DType dtype, ArrayRef<int64_t> shape,
+                            int device) {
+  return start_upload(elements, dtype, shape, device,
+                      PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
       .first;
 }
 
-BufferHandle Client::hand_over(Memory& elements, DType dtype, ArrayRef<int64_t> shape) {
+Buffers Client::upload_to_each(const void* elements, DType dtype, ArrayRef<int64_t> shape) {
+  Buffers buffers;
+  for (int device = 0; device < device_count(); ++device) {
+    buffers.push_back(upload(elements, dtype, shape, device));
+  }
+  return buffers;
+}
+
+BufferHandle Client::hand_over(Memory& elements, DType dtype, ArrayRef<int64_t> shape, int device) {
   // On a CPU, two copies at once would only raise the peak.
   const auto semantics = platform_ == Platform::Cpu
                              ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
                              : PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes;
-  auto [buffer, done] = start_upload(elements.get(), dtype, shape, semantics);
+  auto [buffer, done] = start_upload(elements.get(), dtype, shape, device, semantics);
   transfers_.push_back({std::move(done), std::move(elements)});
   release_finished_transfers();
   return buffer;
@@ -226,40 +238,53 @@ void Client::download(const BufferHandle& buffer, int rank, void* elements, int6
   release_finished_transfers();
 }
 
-std::vector<BufferHandle> Client::execute(const ExecutableHandle& executable,
-                                          ArrayRef<PJRT_Buffer*> arguments, ArrayRef<int64_t> kept,
-                                          int result_count) {
+std::vector<Buffers> Client::execute(const ExecutableHandle& executable,
+                                     ArrayRef<Buffers> arguments, ArrayRef<int64_t> kept,
+                                     int result_count) {
   check_process();
   executables_->keep_loaded(executable);
   limit_running(kMaxRunning - 1);
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
                               .non_donatable_input_indices = kept.data(),
                               .num_non_donatable_input_indices = kept.size()};
-  std::vector<PJRT_Buffer*> results(result_count);
-  PJRT_Buffer* const* argument_list = arguments.data();
-  PJRT_Buffer** result_list = results.data();
-  PJRT_Event* done = nullptr;
-  auto args = BELLOWS_PJRT_ARGS(PJRT_LoadedExecutable_Execute, .executable = executable.get(),
-                                .options = &options, .argument_lists = &argument_list,
-                                .num_devices = 1, .num_args = arguments.size(),
-                                .output_lists = &result_list, .device_complete_events = &done);
+  // For each device, its arguments and then room for its results.
+  const size_t row_length = arguments.size() + result_count;
+  std::vector<PJRT_Buffer*> rows(devices_.size() * row_length);
+  SmallVector<PJRT_Buffer* const*, 1> argument_lists;
+  SmallVector<PJRT_Buffer**, 1> result_lists;
+  for (int device = 0; device < device_count(); ++device) {
+    PJRT_Buffer** place = rows.data() + device * row_length;
+    argument_lists.push_back(place);
+    for (const Buffers& argument : arguments) *place++ = argument[device].get();
+    result_lists.push_back(place);
+  }
+  SmallVector<PJRT_Event*, 1> done(devices_.size());
+  auto args =
+      BELLOWS_PJRT_ARGS(PJRT_LoadedExecutable_Execute, .executable = executable.get(),
+                        .options = &options, .argument_lists = argument_lists.data(),
+                        .num_devices = devices_.size(), .num_args = arguments.size(),
+                        .output_lists = result_lists.data(), .device_complete_events = done.data());
   plugin_.check(plugin_->PJRT_LoadedExecutable_Execute(&args), "run a graph");
-  running_.push_back(own(done));
-  std::vector<BufferHandle> owned;
-  owned.reserve(results.size());
-  for (PJRT_Buffer* result : results) owned.push_back(own(result));
-  return owned;
+  running_.emplace_back();
+  std::vector<Buffers> results(result_count);
+  for (int device = 0; device < device_count(); ++device) {
+    running_.back().push_back(own(done[device]));
+    for (int i = 0; i < result_count; ++i) results[i].push_back(own(result_lists[device][i]));
+  }
+  return results;
 }
 
 void Client::wait_for_latest() {
-  const EventHandle latest = running_.back();
+  const auto latest = running_.back();
   wait();
-  plugin_.check(await(latest), "run a graph");
+  for (const EventHandle& done : latest) plugin_.check(await(done), "run a graph");
 }
 
 void Client::limit_running(size_t count) {
   if (getpid() != process_) return;
-  for (; running_.size() > count; running_.pop_front()) plugin_.succeeded(await(running_.front()));
+  for (; running_.size() > count; running_.pop_front()) {
+    for (const EventHandle& done : running_.front()) plugin_.succeeded(await(done));
+  }
   release_finished_transfers();
 }
 

@@ -19,8 +19,10 @@ namespace bellows::pjrt {
 
 /// Keeps the plugin's client alive.
 using BufferHandle = std::shared_ptr<PJRT_Buffer>;
+/// One for each device.
+using Buffers = SmallVector<BufferHandle, 1>;
 
-/// One device of a plugin.
+/// The devices of a plugin that this process uses. Each execution runs on all of them.
 class Client {
  public:
   Client(const std::string& plugin_path, const DeviceClaim& claim, std::string cache_dir);
@@ -29,29 +31,30 @@ class Client {
   ~Client();
 
   Platform platform() const { return platform_; }
+  int device_count() const { return count_of(devices_); }
 
   ExecutableCache& executables();
 
-  /// Nothing if the plugin knows no limit to the device's memory, as for the CPU.
+  /// The first device. Nothing if the plugin knows no limit to its memory, as for the CPU.
   std::optional<Hardware> hardware() const;
   /// Null if the plugin keeps no statistics.
   DeviceMemory* device_memory();
-  /// Counts bytes that a run is about to take toward the peak.
+  /// Counts bytes that a run is about to take on each device toward the peak.
   void note_working_bytes(int64_t bytes);
 
   /// Copies dense row-major elements, which may be freed on return.
-  BufferHandle upload(const void* elements, DType dtype, ArrayRef<int64_t> shape);
+  BufferHandle upload(const void* elements, DType dtype, ArrayRef<int64_t> shape, int device);
+  Buffers upload_to_each(const void* elements, DType dtype, ArrayRef<int64_t> shape);
   /// The same, but it takes the memory, unless it raises. The transfer may go on after the return.
-  BufferHandle hand_over(Memory& elements, DType dtype, ArrayRef<int64_t> shape);
+  BufferHandle hand_over(Memory& elements, DType dtype, ArrayRef<int64_t> shape, int device);
 
   /// Waits for a buffer, and raises the error of the execution that should have made it.
   void download(const BufferHandle& buffer, int rank, void* elements, int64_t bytes);
 
   /// Starts an execution. It takes the memory of each argument that the module aliases to a result,
   /// except for those whose positions are in `kept`.
-  std::vector<BufferHandle> execute(const ExecutableHandle& executable,
-                                    ArrayRef<PJRT_Buffer*> arguments, ArrayRef<int64_t> kept,
-                                    int result_count);
+  std::vector<Buffers> execute(const ExecutableHandle& executable, ArrayRef<Buffers> arguments,
+                               ArrayRef<int64_t> kept, int result_count);
 
   /// Waits for the latest execution, and raises its error.
   void wait_for_latest();
@@ -75,7 +78,7 @@ class Client {
   void check_process() const;
   void limit_running(size_t count);
   std::pair<BufferHandle, EventHandle> start_upload(const void* elements, DType dtype,
-                                                    ArrayRef<int64_t> shape,
+                                                    ArrayRef<int64_t> shape, int device,
                                                     PJRT_HostBufferSemantics semantics);
   void release_finished_transfers();
   std::optional<PJRT_Device_MemoryStats_Args> memory_stats() const;
@@ -85,10 +88,11 @@ class Client {
   Plugin plugin_;
   int process_;
   std::shared_ptr<PJRT_Client> client_;
-  PJRT_Device* device_ = nullptr;
+  std::vector<PJRT_Device*> devices_;
   Platform platform_;
   std::unique_ptr<ExecutableCache> executables_;
-  std::deque<EventHandle> running_;
+  /// For each execution, its end on each device.
+  std::deque<SmallVector<EventHandle, 1>> running_;
   std::deque<Transfer> transfers_;
   DeviceMemory memory_;
   /// The device's own peak, which cannot be reset.

@@ -2,26 +2,24 @@
 
 #include <cstdint>
 
+#include "bellows/backends/pjrt/device/protobuf.h"
+
 namespace bellows::pjrt {
 namespace {
 
-// Field numbers of xla/pjrt/proto/compile_options.proto. So few do not justify linking protobuf.
+// Field numbers of xla/pjrt/proto/compile_options.proto.
 enum CompileOptionsField : uint8_t { kBuildOptions = 3, kOptionOverrides = 7 };
-enum BuildOptionsField : uint8_t { kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5 };
+enum BuildOptionsField : uint8_t {
+  kDeviceOrdinal = 1,
+  kReplicas = 4,
+  kPartitions = 5,
+  kUsesPartitioner = 6,
+  kChoosesResultShardings = 12
+};
 enum MapEntryField : uint8_t { kName = 1, kOverride = 2 };
-enum OverrideField : uint8_t { kStringValue = 1, kBoolValue = 2 };
+enum OverrideField : uint8_t { kStringValue = 1, kBoolValue = 2, kIntegerValue = 3 };
 
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-std::string integer_field(int field, int64_t value) { return varint(field << 3) + varint(value); }
-
-std::string bytes_field(int field, const std::string& bytes) {
-  return varint(field << 3 | 2) + varint(bytes.size()) + bytes;
-}
+constexpr int kSecondsPerDay = 24 * 60 * 60;
 
 std::string set_flag(const std::string& flag, const std::string& value_field) {
   return bytes_field(kOptionOverrides,
@@ -32,21 +30,35 @@ std::string turn_off(const std::string& flag) {
   return set_flag(flag, integer_field(kBoolValue, 0));
 }
 
+std::string build_options(const Module& module, int device_count) {
+  std::string options = integer_field(kDeviceOrdinal, -1) + integer_field(kReplicas, 1) +
+                        integer_field(kPartitions, device_count);
+  if (device_count == 1) return options;
+  options += integer_field(kUsesPartitioner, 1);
+  for (const auto& sharding : module.result_shardings) {
+    options += integer_field(kChoosesResultShardings, sharding ? 0 : 1);
+  }
+  return options;
+}
+
 }  // namespace
 
-std::string compile_options(Platform platform, bool is_deterministic) {
-  std::string options =
-      bytes_field(kBuildOptions, integer_field(kDeviceOrdinal, -1) + integer_field(kReplicas, 1) +
-                                     integer_field(kPartitions, 1));
+std::string compile_options(const Module& module, Platform platform, int device_count) {
+  std::string options = bytes_field(kBuildOptions, build_options(module, device_count));
   // Otherwise a cast to bfloat16 and back does not round.
   options += turn_off("xla_allow_excess_precision");
-  if (platform == Platform::Cuda && is_deterministic) {
+  if (platform == Platform::Cuda && module.is_deterministic) {
     // Scatters then sort their updates. No kernel is chosen by timing, which Triton's products
     // need.
     options += set_flag("xla_gpu_exclude_nondeterministic_ops", integer_field(kBoolValue, 1));
     options += turn_off("xla_gpu_enable_triton_gemm");
   }
   if (platform != Platform::Cpu) return options;
+  // Devices may share a core, and XLA would end the process if one waited 40 seconds for another.
+  if (device_count > 1) {
+    options += set_flag("xla_cpu_collective_call_terminate_timeout_seconds",
+                        integer_field(kIntegerValue, kSecondsPerDay));
+  }
   // Otherwise a maximum may drop NaN.
   options += turn_off("xla_cpu_enable_fast_min_max");
   // Otherwise optimization barriers are gone before operations are fused.

@@ -70,9 +70,14 @@ std::string chosen_allocator() {
 
 }  // namespace
 
-DeviceClaim::DeviceClaim(const std::string& hardware) {
-  if (hardware == "CUDA") claim_gpu();
-  if (hardware == "TPU") claim_tpu_chip();
+DeviceClaim::DeviceClaim(const std::string& hardware, int device_count)
+    : is_for_one_device_(device_count == 1) {
+  if (hardware == "CUDA" && is_for_one_device_) claim_gpu();
+  if (hardware == "CUDA") choose_gpu_allocator();
+  if (hardware == "TPU" && is_for_one_device_) claim_tpu_chip();
+  if (hardware == "CPU" && device_count > 1) {
+    add_option("cpu_device_count", PJRT_NamedValue_kInt64).int64_value = device_count;
+  }
 }
 
 DeviceClaim::~DeviceClaim() {
@@ -87,13 +92,15 @@ PJRT_NamedValue& DeviceClaim::add_option(const char* name, PJRT_NamedValue_Type 
                                                       .value_size = 1});
 }
 
-// The plugin reads none of these variables. JAX and PyTorch/XLA each translate their own.
 void DeviceClaim::claim_gpu() {
   // Some launchers show each process only its own GPU.
   const auto visible = first_set({"CUDA_VISIBLE_DEVICES"});
   ordinal_ = visible && !visible->value.contains(',') ? 0 : local_rank();
   add_option("visible_devices", PJRT_NamedValue_kInt64List).int64_array_value = &ordinal_;
+}
 
+// The plugin reads none of these variables. JAX and PyTorch/XLA each translate their own.
+void DeviceClaim::choose_gpu_allocator() {
   const auto preallocate =
       first_set({"XLA_PYTHON_CLIENT_PREALLOCATE", "PJRT_ALLOCATOR_PREALLOCATE"});
   const bool preallocates = preallocate && preallocate->as_flag();

@@ -13,21 +13,25 @@ namespace bellows::pjrt {
 /// client is made.
 class DeviceClaim {
  public:
-  /// Reads the environment, and raises if a variable has a wrong value.
-  explicit DeviceClaim(const std::string& hardware);
+  /// Reads the environment, and raises if a variable has a wrong value. `device_count` is as in
+  /// `make_pjrt_backend`.
+  DeviceClaim(const std::string& hardware, int device_count);
   DeviceClaim(const DeviceClaim&) = delete;
   DeviceClaim& operator=(const DeviceClaim&) = delete;
   ~DeviceClaim();
 
   /// The device's place among those that this process can see.
   int64_t ordinal() const { return ordinal_; }
+  bool is_for_one_device() const { return is_for_one_device_; }
   const std::vector<PJRT_NamedValue>& client_options() const { return client_options_; }
 
  private:
   void claim_gpu();
+  void choose_gpu_allocator();
   void claim_tpu_chip();
   PJRT_NamedValue& add_option(const char* name, PJRT_NamedValue_Type type);
 
+  bool is_for_one_device_;
   int64_t ordinal_ = 0;
   std::string allocator_;
   std::vector<PJRT_NamedValue> client_options_;

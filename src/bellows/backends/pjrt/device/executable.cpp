@@ -4,9 +4,11 @@
 #include <filesystem>
 #include <list>
 
+#include "bellows/backends/pjrt/device/device_array.h"
 #include "bellows/backends/pjrt/device/plan.h"
 #include "bellows/backends/pjrt/loops/changing_loops.h"
 #include "bellows/backends/pjrt/padding/capacity_policy.h"
+#include "bellows/runtime/reports/preparation.h"
 
 namespace bellows::pjrt {
 namespace {
@@ -58,7 +60,8 @@ class PjrtExecutable final : public Executable {
       : client_(std::move(client)),
         program_(std::make_shared<const Program>(std::move(program))),
         poisons_padding_(poisons_padding),
-        may_call_cudnn_(client_->platform() == Platform::Cuda) {}
+        // The partitioner cannot divide a call to cuDNN.
+        may_call_cudnn_(client_->platform() == Platform::Cuda && client_->device_count() == 1) {}
 
   Outcome run(Arguments& arguments, StageTimer& /*timer*/) override {
     if (!policy_) {
@@ -79,18 +82,19 @@ class PjrtExecutable final : public Executable {
   }
 
  private:
-  Plan* cheapest_fitting(ArrayRef<int64_t> slots) {
+  Plan* cheapest_fitting(const Arguments& arguments) {
     Plan* best = nullptr;
     for (Plan& plan : plans_) {
       // Of two that cost the same, the later one was made because it takes less memory.
-      if ((!best || plan.padding().work <= best->padding().work) && plan.fits(slots)) best = &plan;
+      const bool is_cheaper = !best || plan.padding().work <= best->padding().work;
+      if (is_cheaper && plan.fits(arguments.slots) && plan.fits_shardings(arguments)) best = &plan;
     }
     return best;
   }
 
   bool try_run(const Arguments& arguments, Outcome& outcome) {
     std::erase_if(plans_, [](const Plan& plan) { return !plan.is_loaded(); });
-    Plan* plan = cheapest_fitting(arguments.slots);
+    Plan* plan = cheapest_fitting(arguments);
     std::optional<Padding> padding = plan ? policy_->review(plan->padding()) : policy_->choose();
     const bool is_probe = !plan && !padding;
     if (is_probe) padding = policy_->choose_for_probe();
@@ -99,8 +103,10 @@ class PjrtExecutable final : public Executable {
     bool is_compiling = true;
     try {
       if (padding) {
+        const Preparation preparing;
         if (!is_probe) check_size(*padding);
         const ModuleOptions settings{.platform = client_->platform(),
+                                     .device_count = client_->device_count(),
                                      .may_call_cudnn = may_call_cudnn_,
                                      .is_probe = is_probe,
                                      .donates = true,
@@ -166,12 +172,14 @@ class PjrtExecutable final : public Executable {
   std::list<Plan> plans_;
 };
 
-class PjrtBackend final : public Backend, public HardwareSource {
+class PjrtBackend final : public Backend, public HardwareSource, public ShardSource {
  public:
-  PjrtBackend(Options options, const std::string& plugin_path, std::string hardware)
+  PjrtBackend(Options options, const std::string& plugin_path, std::string hardware,
+              int device_count)
       : options_(std::move(options)),
         plugin_path_(std::filesystem::absolute(plugin_path)),
-        hardware_(std::move(hardware)) {
+        hardware_(std::move(hardware)),
+        claimed_devices_(device_count) {
     // libtpu must find its variables set when it is loaded, and the rank may not be known yet.
     if (hardware_ != "TPU") const Plugin validated(plugin_path);
   }
@@ -195,11 +203,38 @@ class PjrtBackend final : public Backend, public HardwareSource {
 
   DeviceMemory* device_memory() override { return client_ ? client_->device_memory() : nullptr; }
 
+  int device_count() override {
+    return claimed_devices_ == kAllDevices ? open_client()->device_count() : claimed_devices_;
+  }
+
+  Sharding sharding_of(const ResidentBuffer& buffer, DType dtype,
+                       ArrayRef<int64_t> shape) override {
+    return required_sharding(buffer, *open_client(), dtype, Lengths(shape)).value_or(Sharding{});
+  }
+
+  std::vector<DeviceShard> read_shards(ResidentBuffer& buffer, DType dtype,
+                                       ArrayRef<int64_t> shape) override {
+    const Layout wanted{Lengths(shape), sharding_of(buffer, dtype, shape)};
+    DeviceArray* array = DeviceArray::find(buffer, *client_, dtype, wanted.capacities);
+    if (array == nullptr || array->layout().sharding != wanted.sharding) {
+      buffer.on_host();
+      auto uploaded =
+          DeviceArray::upload(client_, buffer.host, true, dtype, wanted.capacities, wanted);
+      array = uploaded.get();
+      buffer.device = std::move(uploaded);
+    }
+    std::vector<DeviceShard> shards(client_->device_count());
+    for (int device = 0; device < count_of(shards); ++device) {
+      shards[device] = array->download_shard(device);
+    }
+    return shards;
+  }
+
  private:
   // Opened this late, so that a process that only imports Bellows claims no device, and may fork.
   const std::shared_ptr<Client>& open_client() {
     if (!client_) {
-      const DeviceClaim claim(hardware_);
+      const DeviceClaim claim(hardware_, claimed_devices_);
       client_ = std::make_shared<Client>(plugin_path_, claim, options_.cache_dir);
     }
     return client_;
@@ -208,6 +243,7 @@ class PjrtBackend final : public Backend, public HardwareSource {
   Options options_;
   std::string plugin_path_;
   std::string hardware_;
+  int claimed_devices_;
   std::shared_ptr<Client> client_;
   ChangingLoops loops_{[this](Program program) {
     return std::make_unique<PjrtExecutable>(open_client(), std::move(program), options_.check);
@@ -217,8 +253,8 @@ class PjrtBackend final : public Backend, public HardwareSource {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path,
-                                      const std::string& hardware) {
-  return std::make_unique<PjrtBackend>(options, plugin_path, hardware);
+                                      const std::string& hardware, int device_count) {
+  return std::make_unique<PjrtBackend>(options, plugin_path, hardware, device_count);
 }
 
 }  // namespace bellows::pjrt

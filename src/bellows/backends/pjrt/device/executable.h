@@ -8,8 +8,11 @@
 
 namespace bellows::pjrt {
 
+/// As a count of devices: as many as the plugin finds.
+inline constexpr int kAllDevices = 0;
+
 /// Only in a build that has PJRT's header.
 std::unique_ptr<Backend> make_backend(const Options& options, const std::string& plugin_path,
-                                      const std::string& hardware);
+                                      const std::string& hardware, int device_count);
 
 }  // namespace bellows::pjrt

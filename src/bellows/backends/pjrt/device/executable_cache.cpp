@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "bellows/backends/pjrt/device/compile_options.h"
+#include "bellows/backends/pjrt/device/result_shardings.h"
 #include "bellows/support/error.h"
 
 namespace bellows::pjrt {
@@ -29,11 +30,12 @@ std::string environment(const char* name) {
 }  // namespace
 
 ExecutableCache::ExecutableCache(const Plugin& plugin, std::shared_ptr<PJRT_Client> client,
-                                 Platform platform, const std::string& device_identity,
-                                 std::string cache_dir)
+                                 Platform platform, int device_count,
+                                 const std::string& device_identity, std::string cache_dir)
     : plugin_(plugin),
       client_(std::move(client)),
       platform_(platform),
+      device_count_(device_count),
       disk_cache_(std::move(cache_dir)),
       identity_(text("pjrt\n", device_identity, '\n', processor_features(), '\n',
                      environment("XLA_FLAGS"), '\n', environment("LIBTPU_INIT_ARGS"), '\n')) {}
@@ -45,20 +47,20 @@ ExecutableHandle ExecutableCache::own(PJRT_LoadedExecutable* executable) const {
           }};
 }
 
-ExecutableCache::Loaded ExecutableCache::load_shared(const std::string& stablehlo) {
-  if (ExecutableHandle known = shared_[stablehlo].lock()) return {std::move(known), false};
+ExecutableCache::Loaded ExecutableCache::load_shared(const Module& module) {
+  if (ExecutableHandle known = shared_[module.text].lock()) return {std::move(known), false};
   std::erase_if(shared_, [](const auto& entry) { return entry.second.expired(); });
-  Loaded loaded = load(stablehlo, false);
-  shared_[stablehlo] = loaded.executable;
+  Loaded loaded = load(module);
+  shared_[module.text] = loaded.executable;
   return loaded;
 }
 
-ExecutableCache::Loaded ExecutableCache::load(const std::string& stablehlo, bool is_deterministic) {
-  const std::string options = compile_options(platform_, is_deterministic);
-  const std::string key = identity_ + options + '\n' + stablehlo;
+ExecutableCache::Loaded ExecutableCache::load(const Module& module) {
+  const std::string options = compile_options(module, platform_, device_count_);
+  const std::string key = identity_ + options + '\n' + module.text;
   Loaded loaded{read_executable(key), false};
   if (!loaded.executable) {
-    loaded = {compile(stablehlo, options), true};
+    loaded = {compile(module.text, options), true};
     write_executable(key, loaded.executable);
   }
   keep_loaded(loaded.executable);
@@ -131,6 +133,25 @@ std::optional<int64_t> ExecutableCache::working_bytes(const ExecutableHandle& ex
     return std::nullopt;
   }
   return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes;
+}
+
+std::vector<Sharding> ExecutableCache::result_shardings(const ExecutableHandle& executable,
+                                                        int count) const {
+  if (device_count_ == 1) return std::vector<Sharding>(count);
+  constexpr const char* kAction = "show how it has partitioned a graph";
+  const auto compiled = unloaded(executable);
+  if (!compiled) fail(ErrorKind::Runtime, "the PJRT plugin cannot ", kAction);
+  PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE};
+  auto args = BELLOWS_PJRT_ARGS(PJRT_Executable_OptimizedProgram, .executable = compiled.get(),
+                                .program = &program);
+  // The first call gives only the length.
+  plugin_.check(plugin_->PJRT_Executable_OptimizedProgram(&args), kAction);
+  std::string bytes(program.code_size, 0);
+  program.code = bytes.data();
+  plugin_.check(plugin_->PJRT_Executable_OptimizedProgram(&args), kAction);
+  ensure(std::string_view(program.format, program.format_size) == "hlo_with_config",
+         "the PJRT plugin shows its programs in an unknown format");
+  return read_result_shardings(bytes, count);
 }
 
 }  // namespace bellows::pjrt

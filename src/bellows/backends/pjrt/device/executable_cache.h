@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bellows/backends/pjrt/device/plugin.h"
-#include "bellows/backends/pjrt/emit/platform.h"
+#include "bellows/backends/pjrt/emit/module.h"
 #include "bellows/support/disk_cache.h"
 
 namespace bellows::pjrt {
@@ -15,28 +15,31 @@ namespace bellows::pjrt {
 /// Keeps the plugin's client alive.
 using ExecutableHandle = std::shared_ptr<PJRT_LoadedExecutable>;
 
-/// Compiles modules for one device. It keeps them on disk, and those that ran last in memory too.
+/// Compiles modules for a client's devices. It keeps them on disk, and the latest in memory too.
 class ExecutableCache {
  public:
   /// `device_identity` tells apart the plugins and devices that may share `cache_dir`.
   ExecutableCache(const Plugin& plugin, std::shared_ptr<PJRT_Client> client, Platform platform,
-                  const std::string& device_identity, std::string cache_dir);
+                  int device_count, const std::string& device_identity, std::string cache_dir);
 
   /// Hold the executable only weakly, so that the cache can unload it.
   struct Loaded {
     ExecutableHandle executable;
     bool compiled;  ///< False if it came from the disk cache.
   };
-  Loaded load(const std::string& stablehlo, bool is_deterministic);
+  Loaded load(const Module& module);
   /// The same for a small module that many executions share.
-  Loaded load_shared(const std::string& stablehlo);
+  Loaded load_shared(const Module& module);
 
   /// Makes an executable the last to be unloaded.
   void keep_loaded(const ExecutableHandle& executable);
 
   /// The bytes that a run needs for its temporaries and for the results that replace no argument.
-  /// Nothing if the plugin does not say.
+  /// That is on each device. Nothing if the plugin does not say.
   std::optional<int64_t> working_bytes(const ExecutableHandle& executable) const;
+
+  /// How the partitioner has spread each result.
+  std::vector<Sharding> result_shardings(const ExecutableHandle& executable, int count) const;
 
  private:
   ExecutableHandle own(PJRT_LoadedExecutable* executable) const;
@@ -49,6 +52,7 @@ class ExecutableCache {
   Plugin plugin_;
   std::shared_ptr<PJRT_Client> client_;
   Platform platform_;
+  int device_count_;
   DiskCache disk_cache_;
   /// All that compiled code depends on, apart from the module and the options.
   std::string identity_;

@@ -10,7 +10,7 @@
 
 namespace bellows::pjrt {
 
-/// A program, compiled for one choice of capacities.
+/// A program, compiled for one choice of capacities and one sharding of each input.
 class Plan {
  public:
   /// Inputs that are on the device with more padding than they need are taken as they are.
@@ -23,6 +23,8 @@ class Plan {
   /// False once the client has dropped its executable. It cannot run then.
   bool is_loaded() const { return !executable_.expired(); }
   bool fits(ArrayRef<int64_t> slots) const;
+  /// False if an input has, or is to have, another sharding than the module takes.
+  bool fits_shardings(const Arguments& arguments) const;
   /// False if the module has another value for one of them built in.
   bool takes(ArrayRef<Bits> parameters) const;
 
@@ -34,7 +36,7 @@ class Plan {
     std::vector<BufferRef> outputs;
     /// Empty unless a report could have been bad. Only then has the execution been waited for.
     std::vector<int64_t> status;
-    /// Padding an input anew needed new machine code.
+    /// Giving an input another layout needed new machine code.
     bool compiled = false;
   };
 
@@ -44,11 +46,11 @@ class Plan {
  private:
   void load(const SizeRoles& roles, ModuleOptions options);
   const BufferRef& buffer_of(const Module::Input& input, const Arguments& arguments) const;
-  BufferHandle place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes,
-                     Result& result);
+  Buffers place(const Module::Input& input, const Arguments& arguments, TrueSizes& sizes,
+                Result& result);
   bool risks_inputs() const;
-  void append_tables(const Arguments& arguments, std::vector<BufferHandle>& buffers);
-  std::unique_ptr<DeviceCopy> wrap(BufferHandle buffer, int instruction,
+  void append_tables(const Arguments& arguments, std::vector<Buffers>& buffers);
+  std::unique_ptr<DeviceCopy> wrap(Buffers buffers, size_t output,
                                    const std::shared_ptr<TrueSizes>& sizes) const;
 
   std::shared_ptr<Client> client_;
@@ -56,6 +58,7 @@ class Plan {
   Padding padding_;
   Module module_;
   std::weak_ptr<PJRT_LoadedExecutable> executable_;
+  std::vector<Sharding> result_shardings_;
   std::optional<int64_t> working_bytes_;
   bool is_probe_;
   bool was_compiled_ = false;

@@ -7,6 +7,7 @@
 
 #include "bellows/backends/pjrt/emit/primitives.h"
 #include "bellows/backends/pjrt/emit/rounding.h"
+#include "bellows/backends/pjrt/emit/sharding.h"
 #include "bellows/backends/pjrt/padding/donation.h"
 #include "bellows/ir/shape_rules.h"
 #include "bellows/support/error.h"
@@ -36,7 +37,7 @@ SmallVector<bool, 6> uniform_dims(const OpContext& op) {
       });
     }
   } else if (is_view(instruction.prim) || instruction.prim == Prim::Check ||
-             instruction.prim == Prim::Barrier) {
+             instruction.prim == Prim::Barrier || instruction.prim == Prim::Shard) {
     const auto sources =
         dim_sources(instruction.prim, instruction.attrs, instruction.rank(), {op.tensor(0).rank()});
     for (int dim = 0; dim < instruction.rank(); ++dim) {
@@ -60,16 +61,33 @@ void append(std::string& list, const std::string& item) {
   list += (list.empty() ? "" : ", ") + item;
 }
 
+// The type of an argument or a result, with its attributes.
+std::string declared(const Tensor& tensor, const std::optional<Sharding>& sharding,
+                     int device_count, int aliased_result = -1) {
+  std::string attributes;
+  if (sharding && device_count > 1) append(attributes, sharding_attribute(*sharding));
+  if (aliased_result >= 0) {
+    append(attributes, text("tf.aliasing_output = ", aliased_result, " : i32"));
+  }
+  return attributes.empty() ? tensor.type() : text(tensor.type(), " {", attributes, "}");
+}
+
 std::string module_text(const std::string& arguments, const Function& body,
-                        ArrayRef<Tensor> results) {
+                        ArrayRef<Tensor> results, ArrayRef<std::optional<Sharding>> shardings,
+                        int device_count) {
   std::string names;
   std::string types;
-  for (const Tensor& result : results) {
+  std::string declarations;
+  for (const auto& [result, sharding] : llvm::zip(results, shardings)) {
     append(names, result.name);
     append(types, result.type());
+    append(declarations, declared(result, sharding, device_count));
   }
-  return text("module @bellows {\n  func.func public @main(", arguments, ") -> (", types, ") {\n",
-              body.text(), "    \"func.return\"(", names, ") : (", types, ") -> ()\n  }\n}\n");
+  const std::string attributes =
+      device_count > 1 ? text("attributes {mhlo.num_partitions = ", device_count, " : i32} ") : "";
+  return text("module @bellows ", attributes, "{\n  func.func public @main(", arguments, ") -> (",
+              declarations, ") {\n", body.text(), "    \"func.return\"(", names, ") : (", types,
+              ") -> ()\n  }\n}\n");
 }
 
 class ModuleWriter {
@@ -90,9 +108,11 @@ class ModuleWriter {
     for (int id = 0; id < end; ++id) add_instruction(id);
     std::vector<Tensor> results;
     if (!options_.is_probe) results = outputs();
-    if (!status_.empty()) results.push_back(concatenate(status_, 0));
+    if (!status_.empty()) {
+      results.push_back(concatenate(status_, 0));
+      module_.result_shardings.emplace_back(Sharding{});
+    }
     module_.status_length = count_of(status_);
-    module_.result_count = count_of(results);
     module_.text = print(results);
     return std::move(module_);
   }
@@ -144,7 +164,9 @@ class ModuleWriter {
     const Lengths& shape = given == options_.input_shapes.end() ? op.shape : given->second;
     arguments_.push_back(
         {&function_, text("%input", arguments_.size()), op.instruction.dtype, shape});
-    module_.inputs.push_back({id, shape});
+    const auto sharding = options_.input_shardings.find(id);
+    const bool has_sharding = sharding != options_.input_shardings.end();
+    module_.inputs.push_back({id, {shape, has_sharding ? sharding->second : Sharding{}}});
     return resize(arguments_.back(), op.shape);
   }
 
@@ -201,6 +223,8 @@ class ModuleWriter {
         return op.tensor(0);
       case Prim::Barrier:
         return stored_together({op.tensor(0), op.tensor(1)})[0];
+      case Prim::Shard:
+        return constrained(op.tensor(0), op.attrs<Sharding>());
       case Prim::Gather:
         return emit_gather(op);
       case Prim::Concat:
@@ -318,12 +342,17 @@ class ModuleWriter {
 
   std::vector<Tensor> outputs() {
     std::vector<Tensor> results;
-    for (const int id : program_.outputs) results.push_back(values_[id].tensor);
+    for (const int id : program_.outputs) {
+      results.push_back(values_[id].tensor);
+      // Left to choose, XLA would replicate any result that its tiles do not divide evenly.
+      module_.result_shardings.push_back(evident_shardings_[id]);
+    }
     if (!options_.donates) return results;
     const std::vector<int> donors = pair_donations(program_, padding_);
     for (int i = 0; i < count_of(donors); ++i) {
       const auto input = std::ranges::find(module_.inputs, donors[i], &Module::Input::instruction);
-      if (input == module_.inputs.end() || input->shape != results[i].shape) continue;
+      if (input == module_.inputs.end() || input->layout.capacities != results[i].shape) continue;
+      if (!shard_alike(*input, i)) continue;
       input->result = i;
       if (all_good_) {
         results[i] = select(all_good_, results[i], arguments_[input - module_.inputs.begin()]);
@@ -332,17 +361,31 @@ class ModuleWriter {
     return results;
   }
 
+  // A result can take an input's memory only if both have one sharding. That also keeps a step's
+  // state as it is, so that the next step needs no other module. An input from the host follows its
+  // update, as an optimizer's state does that was loaded from a checkpoint.
+  bool shard_alike(Module::Input& input, int result) {
+    if (const std::optional<Sharding>& evident = module_.result_shardings[result]) {
+      if (!options_.input_shardings.contains(input.instruction)) input.layout.sharding = *evident;
+      if (input.layout.sharding != *evident) return false;
+    }
+    module_.result_shardings[result] = input.layout.sharding;
+    return true;
+  }
+
   std::string print(const std::vector<Tensor>& results) const {
+    const int devices = options_.device_count;
     std::string arguments;
     for (size_t i = 0; i < arguments_.size(); ++i) {
-      append(arguments, arguments_[i].name + ": " + arguments_[i].type());
-      const int result = module_.inputs[i].result;
-      if (result >= 0) arguments += text(" {tf.aliasing_output = ", result, " : i32}");
+      const Module::Input& input = module_.inputs[i];
+      append(arguments, arguments_[i].name + ": " +
+                            declared(arguments_[i], input.layout.sharding, devices, input.result));
     }
     for (const Tensor* table : {&integers_, &floats_}) {
-      if (!table->is_empty()) append(arguments, table->name + ": " + table->type());
+      if (table->is_empty()) continue;
+      append(arguments, table->name + ": " + declared(*table, Sharding{}, devices));
     }
-    return module_text(arguments, function_, results);
+    return module_text(arguments, function_, results, module_.result_shardings, devices);
   }
 
   const Program& program_;
@@ -350,6 +393,8 @@ class ModuleWriter {
   const Padding& padding_;
   const ModuleOptions& options_;
   const std::vector<bool> is_pinned_ = find_values_to_pin(program_);
+  const std::vector<std::optional<Sharding>> evident_shardings_ =
+      evident_shardings(program_, options_.marked_inputs);
   Function function_;
   Sizes sizes_;
   Module module_;
@@ -371,11 +416,14 @@ Module emit_module(const Program& program, const SizeRoles& roles, const Padding
   return ModuleWriter(program, roles, padding, options).run();
 }
 
-std::string emit_repadding(DType dtype, const Lengths& from, const Lengths& to) {
+Module emit_rearrangement(DType dtype, const Layout& from, const Layout& to, int device_count) {
   Function function;
-  const Tensor input{&function, "%input", dtype, from};
-  const Tensor result = resize(input, to);
-  return module_text(input.name + ": " + input.type(), function, {result});
+  const Tensor input{&function, "%input", dtype, from.capacities};
+  const Tensor result = resize(input, to.capacities);
+  Module module{.result_shardings = {to.sharding}};
+  module.text = module_text(input.name + ": " + declared(input, from.sharding, device_count),
+                            function, {result}, module.result_shardings, device_count);
+  return module;
 }
 
 }  // namespace bellows::pjrt

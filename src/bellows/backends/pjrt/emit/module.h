@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,17 @@
 
 namespace bellows::pjrt {
 
+/// How a value lies on the devices. It is padded first, and then cut into tiles.
+struct Layout {
+  Lengths capacities;
+  Sharding sharding;
+
+  bool operator==(const Layout&) const = default;
+};
+
 struct ModuleOptions {
   Platform platform = Platform::Other;
+  int device_count = 1;
   bool may_call_cudnn = false;
   /// Returns only the status, as far as the last measure.
   bool is_probe = false;
@@ -22,6 +32,10 @@ struct ModuleOptions {
   bool inlines_parameters = false;
   /// By instruction: inputs that are to be taken with more padding than they need.
   std::map<int, Lengths> input_shapes;
+  /// By instruction: inputs that must be taken with this sharding, and those of them that the user
+  /// has marked with it.
+  std::map<int, Sharding> input_shardings;
+  std::map<int, Sharding> marked_inputs;
 };
 
 /// A StableHLO module, and how to call it.
@@ -31,7 +45,7 @@ struct ModuleOptions {
 struct Module {
   struct Input {
     int instruction;
-    Lengths shape;
+    Layout layout;
     /// The result that takes its memory, or -1. If a report is bad, that result is the input.
     int result = -1;
   };
@@ -50,7 +64,8 @@ struct Module {
   std::vector<int> float_parameters;
   std::vector<Report> reports;  ///< In the order of their instructions.
   int status_length = 0;
-  int result_count = 0;
+  /// For each result. Where there is none, the partitioner chooses.
+  std::vector<std::optional<Sharding>> result_shardings;
   /// Whether a report can be bad: a false Check, or a measure beyond its capacity.
   bool can_fail = false;
   /// Whether some instruction was recorded with deterministic algorithms on.
@@ -63,7 +78,7 @@ struct Module {
 Module emit_module(const Program& program, const SizeRoles& roles, const Padding& padding,
                    const ModuleOptions& options);
 
-/// A module that gives its one argument other capacities.
-std::string emit_repadding(DType dtype, const Lengths& from, const Lengths& to);
+/// A module that gives its one argument another layout.
+Module emit_rearrangement(DType dtype, const Layout& from, const Layout& to, int device_count);
 
 }  // namespace bellows::pjrt

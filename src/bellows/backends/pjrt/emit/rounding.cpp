@@ -54,8 +54,8 @@ std::vector<bool> find_values_to_pin(const Program& program) {
     is_pinned[id] = reaches_arithmetic[id] && !is_narrow_float(instruction.dtype) &&
                     can_start_rewrite(program, instruction);
     // XLA looks through whatever only moves or picks elements.
-    const bool is_opaque =
-        info(instruction.prim).category == Category::Routine && instruction.prim != Prim::Check;
+    const bool is_opaque = info(instruction.prim).category == Category::Routine &&
+                           instruction.prim != Prim::Check && instruction.prim != Prim::Shard;
     if (rounds(instruction) || (reaches_arithmetic[id] && !is_opaque)) {
       for (const int operand : instruction.operands) reaches_arithmetic[operand] = true;
     }

@@ -12,6 +12,7 @@ ArrayRef<int> updated_operands(const Instruction& instruction) {
   if (is_elementwise(instruction.prim)) return instruction.operands;
   switch (instruction.prim) {
     case Prim::Check:
+    case Prim::Shard:
     case Prim::Reshape:
     case Prim::UpdateSlice:
     case Prim::Scatter:

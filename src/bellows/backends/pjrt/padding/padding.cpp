@@ -74,7 +74,8 @@ class Padder {
     for (int id = 0; id < count_of(program_.instructions); ++id) {
       const Instruction& instruction = program_.instructions[id];
       result_.padded_dims.push_back(padded_shape_of(instruction));
-      const bool is_alias = is_view(instruction.prim) || instruction.prim == Prim::Barrier;
+      const bool is_alias = is_view(instruction.prim) || instruction.prim == Prim::Barrier ||
+                            instruction.prim == Prim::Shard;
       if (instruction.prim == Prim::Input || (is_alias && !is_output[id])) continue;
       const double elements = volume(result_.padded_dims.back());
       result_.work += elements + routine_work(id);
