@@ -16,12 +16,23 @@ def _wanted_hardware() -> str:
     return _HARDWARE.get(given, "")
 
 
+def start_spmd_if_asked() -> None:
+    from torch_xla import runtime
+
+    if os.environ.get("XLA_USE_SPMD", "0") in ("", "0"):
+        return
+    if runtime.world_size() > 1:
+        warnings.warn("XLA_USE_SPMD has no effect with several processes", stacklevel=3)
+    else:
+        runtime.use_spmd()
+
+
 def start_bellows() -> None:
     """Names the device `xla`, unless Bellows has started already."""
     hardware = _wanted_hardware()
     if importlib.util.find_spec("torch_bellows") is None:
         raise ImportError("This torch_xla runs on torch-bellows. Install that first.")
-    for name in ("XLA_USE_BF16", "XLA_DOWNCAST_BF16", "XLA_USE_SPMD"):
+    for name in ("XLA_USE_BF16", "XLA_DOWNCAST_BF16", "XLA_AUTO_SPMD"):
         if os.environ.get(name, "0") not in ("", "0"):
             warnings.warn(f"{name} has no effect on Bellows", stacklevel=3)
     if "torch_bellows" in sys.modules:
