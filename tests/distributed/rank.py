@@ -1,14 +1,15 @@
 """One of two ranks on Gloo: `python -m tests.distributed.rank RANK STORE_FILE`.
 
-It prints the name of each check that holds. At the end, rank 1 dies.
+It prints the name of each check that holds. At the end, both exit with work in flight.
 """
 
+import atexit
 import os
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
-import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as distributed_checkpoint
@@ -68,6 +69,17 @@ def case_counts_that_differ(rank, device):
     same_count = values[values % 100 > 6]
     dist.all_reduce(same_count)
     return received, same_count
+
+
+def case_sparse_tensors_are_summed(rank, device):
+    table = torch.zeros(5, 2)
+    table[[rank, 3]] = seeded_randn(rank, 2, 2)
+    sparse = table.to_sparse(1).to(device)
+    dist.all_reduce(sparse)
+    torch.manual_seed(0)
+    model = DistributedDataParallel(nn.Embedding(6, 3, sparse=True).to(device))
+    model(torch.tensor([rank, 4, 4][: 2 + rank]).to(device)).square().sum().backward()
+    return sparse.to_dense(), model.module.weight.grad.to_dense()
 
 
 def case_both_ranks_start_with_receives(rank, device):
@@ -174,13 +186,19 @@ def check_no_copy(rank):
     assert large[5].item() == 11
 
 
-def check_dead_rank(rank):
-    dist.barrier()
+def leave_work_in_flight(rank):
+    """Rank 1 takes its part only when rank 0's interpreter is about to end."""
     if rank == 1:
-        os._exit(3)
-    with pytest.raises(RuntimeError, match="[Cc]onnection"):
-        dist.all_reduce(torch.ones(4).to("bellows"))
-    assert torch.ones(4).to("bellows").sum().item() == 4
+        while not exit_signal().exists():
+            time.sleep(0.01)
+    summed, share = torch.ones(4).to("bellows"), torch.empty(2, device="bellows")
+    future = dist.all_reduce(summed, async_op=True).get_future()
+    future.then(lambda done: done.value()[0].sum().item())
+    dist.reduce_scatter_tensor(share, torch.ones(4).to("bellows"), async_op=True)
+
+
+def exit_signal():
+    return Path(sys.argv[2]).with_name("exiting")
 
 
 def main(rank, store):
@@ -188,9 +206,10 @@ def main(rank, store):
     for name, case in cases_of(sys.modules[__name__]).items():
         assert_same(case(rank, "bellows"), case(rank, "cpu"))
         print(name, flush=True)
-    for check in (check_no_copy, check_dead_rank):
-        check(rank)
-        print(check.__name__, flush=True)
+    check_no_copy(rank)
+    print(check_no_copy.__name__, flush=True)
+    atexit.register(exit_signal().touch)
+    leave_work_in_flight(rank)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "bellows/ir/graph/graph_unlock.h"
+
 namespace bellows {
 namespace {
 
@@ -47,6 +49,15 @@ GraphLock::~GraphLock() {
   std::string location = unlocated->locator->users_line();
   const std::lock_guard lock(graph_mutex);
   unlocated->site->location = std::move(location);
+}
+
+GraphUnlock::GraphUnlock() : depth_(std::exchange(state.depth, 0)) {
+  if (depth_ > 0) graph_mutex.unlock();
+}
+
+GraphUnlock::~GraphUnlock() {
+  if (depth_ > 0) graph_mutex.lock();
+  state.depth = depth_;
 }
 
 std::shared_ptr<Site> current_site(const std::shared_ptr<Locator>& locator) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "bellows/ir/graph/element_ranges.h"
+#include "bellows/runtime/execution/arrival.h"
 #include "bellows/runtime/execution/execution_log.h"
 #include "bellows/runtime/execution/failures.h"
 #include "bellows/runtime/execution/linearize.h"
@@ -52,11 +53,31 @@ Outcome run_handed_over(ExecutableCache::Found found, const Linearized& work,
 void settle_reshape(const Value& value) {
   if (value->prim != Prim::Reshape || !value->operands[0]->is_computed()) return;
   const BufferRef& buffer = value->operands[0]->buffer;
-  bool is_ready = resident(buffer).host != nullptr && !resident(buffer).device;
+  bool is_ready = (resident(buffer).host != nullptr && !resident(buffer).device) ||
+                  Arrival::of(*value->operands[0].get()) != nullptr;
   for_each_dependency(*value.get(), [&](const auto& other) { is_ready &= other->is_computed(); });
   if (!is_ready) return;
   keep_element_ranges(*value.get());
   value->settle(buffer.share());
+}
+
+std::optional<Failure> land_inputs(const Linearized& work) {
+  for (const Linearized::Input& input : work.inputs) {
+    if (auto error = land(*work.nodes[input.instruction])) {
+      return Failure{input.instruction, {}, std::move(error)};
+    }
+  }
+  return std::nullopt;
+}
+
+void land_for_reading(ArrayRef<Value> values) {
+  std::vector<std::shared_ptr<Node>> nodes;
+  for (const Value& value : values) nodes.push_back(value.unclaimed());
+  while (await_arrivals(nodes)) {
+  }
+  for (const auto& node : nodes) {
+    if (const auto error = land(*node)) throw Error(*error);
+  }
 }
 
 // Work that nobody has asked for yet is optional: if it fails, it stays pending.
@@ -71,8 +92,7 @@ class Request {
   Request(std::vector<Value> roots, Need need, std::string_view cause)
       : roots_(std::move(roots)), need_(need), cause_(cause) {
     for (const Value& root : roots_) settle_reshape(root);
-    std::erase_if(roots_, [](const Value& root) { return !root->is_pending(); });
-    if (!roots_.empty()) work_ = linearize(roots_);
+    collect_work();
   }
 
   Request(const Request&) = delete;
@@ -90,6 +110,10 @@ class Request {
   bool was_deferred() const { return was_deferred_; }
 
   Stop run() {
+    if (Arrival::exists()) {
+      while (await_arrivals(work_.nodes)) collect_work();
+      if (const auto failure = land_inputs(work_)) return stop_at_failure(*failure);
+    }
     if (roots_.empty()) return {};
     CachedProgram& cached = runtime().executables.look_up(work_.key);
     const Schedule& schedule = update_schedule(cached, work_);
@@ -111,21 +135,30 @@ class Request {
   }
 
  private:
+  void collect_work() {
+    work_ = {};
+    std::erase_if(roots_, [](const Value& root) { return !root->is_pending(); });
+    if (!roots_.empty()) work_ = linearize(roots_);
+  }
+
+  Stop stop_at_failure(const Failure& failure) {
+    was_deferred_ = has_deferred_error = need_ == Need::Optional && !has_used_up_inputs(work_);
+    Stop stop = was_deferred_ ? Stop() : settle_failure(work_, failure, roots_);
+    runtime().checks.forget_settled();
+    return stop;
+  }
+
   Stop run_work(CachedProgram& cached) {
     Runtime& device = runtime();
     const auto found = device.executables.prepared(cached, work_.key, work_.numbers);
     Outcome outcome = run_handed_over(found, work_, cause_, start_);
 
     Stop stop;
-    if (!outcome.failure) {
-      settle_outputs(std::move(outcome.outputs));
-    } else if (need_ == Need::Optional && !has_used_up_inputs(work_)) {
-      was_deferred_ = has_deferred_error = true;
+    if (outcome.failure) {
+      stop = stop_at_failure(*outcome.failure);
     } else {
-      stop = settle_failure(work_, *outcome.failure, roots_);
-      has_deferred_error = false;
+      settle_outputs(std::move(outcome.outputs));
     }
-    device.checks.forget_settled();
     device.host->after_execution();
     start_ = std::chrono::steady_clock::now();
     return stop;
@@ -138,6 +171,7 @@ class Request {
       node.settle(std::move(buffers[i]));
     }
     runtime().cells.settle_overwritten();
+    runtime().checks.forget_settled();
   }
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -182,7 +216,10 @@ bool try_with_pending(std::vector<Value> roots, std::string_view cause) {
   if (has_deferred_error) return false;
   Stop stop;
   try {
-    Request request(with_pending_roots(std::move(roots)), Need::Optional, cause);
+    const size_t asked_for = roots.size();
+    roots = with_pending_roots(std::move(roots));
+    drop_roots_that_would_wait(roots, asked_for);
+    Request request(std::move(roots), Need::Optional, cause);
     stop = request.run();
     if (request.was_deferred()) return false;
   } catch (const Error&) {
@@ -211,6 +248,7 @@ void compute(ArrayRef<Value> values, std::string_view cause) {
   abandon_trace(cause);
   const auto is_pending = [](const Value& value) { return value->is_pending(); };
   if (std::ranges::any_of(values, is_pending)) compute_for_reading(values, cause);
+  if (Arrival::exists()) land_for_reading(values);
   for (const Value& value : values) {
     if (value->error) throw Error(*value->error);
   }
@@ -234,7 +272,8 @@ bool try_traced_checks(Trace& trace) {
   bool have_passed = false;
   Formulas::set_active(nullptr);
   try {
-    const Linearized work = linearize(checks, Keep::OnlyRoots);
+    Linearized work = linearize(checks, Keep::OnlyRoots);
+    while (await_arrivals(work.nodes)) work = linearize(checks, Keep::OnlyRoots);
     const auto found = runtime().executables.find(work.key, work.numbers);
     have_passed = !run_handed_over(found, work, "a captured function was traced", start).failure;
   } catch (const Error&) {

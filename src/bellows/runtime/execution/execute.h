@@ -10,7 +10,8 @@
 // When a check fails, all that depends on it gets its error, cells go back to what they held, and
 // the thread's other checks are settled too, so that one mistake raises once.
 //
-// To compute anything abandons the calling thread's trace.
+// To compute anything abandons the calling thread's trace. It lets go of the lock while it waits
+// for an input that has yet to arrive (arrival.h).
 
 namespace bellows {
 
@@ -24,8 +25,8 @@ std::vector<Value> pending_roots(ArrayRef<Value> also = {});
 /// Computes those.
 void compute_pending(std::string_view cause, ArrayRef<Value> also = {});
 
-/// The same, but an error is left for the read or the step that would have met it otherwise.
-/// Returns whether there was none.
+/// The same, but an error is left for the read or the step that would have met it otherwise, and
+/// what would have to wait for a transfer stays pending. Returns whether there was none.
 bool try_compute_pending(std::string_view cause);
 
 /// Settles the calling thread's checks, and computes no more than they need.

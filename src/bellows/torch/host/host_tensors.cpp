@@ -20,16 +20,6 @@ namespace {
 
 constexpr std::string_view kReadCause = "a tensor was read on the host";
 
-// It shares the buffer, so no execution overwrites the bytes while it lives.
-c10::Storage host_storage(const BufferRef& buffer, int64_t bytes) {
-  void* data = resident(buffer).on_host().get();
-  c10::DataPtr pointer(
-      data, new BufferRef(buffer.share()),
-      [](void* context) { delete static_cast<BufferRef*>(context); }, c10::kCPU);
-  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), std::move(pointer),
-          c10::GetCPUAllocator(), true};
-}
-
 // Memory that a custom operator keeps, or that Python can see, might still change, and is copied.
 Memory take_memory(const c10::Storage& storage, bool is_private) {
   c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
@@ -74,6 +64,15 @@ void copy_lazy_bits(const at::TensorBase& from, const at::TensorBase& to) {
 
 }  // namespace
 
+c10::Storage host_storage(const BufferRef& buffer, int64_t bytes) {
+  void* data = resident(buffer).on_host().get();
+  c10::DataPtr pointer(
+      data, new BufferRef(buffer.share()),
+      [](void* context) { delete static_cast<BufferRef*>(context); }, c10::kCPU);
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), std::move(pointer),
+          c10::GetCPUAllocator(), true};
+}
+
 void HostTensors::add(const at::Tensor& tensor, bool is_written) {
   if (is_sparse(tensor)) {
     for (const at::Tensor& part : parts_of(tensor)) add(part, is_written);
@@ -91,6 +90,8 @@ void HostTensors::compute(std::string_view cause) {
     for (const Pair& pair : pairs_) storages.push_back(pair.device.unsafeGetStorageImpl());
     compute_storages(storages, cause);
     release_pinned_memory();
+    // That may have waited for a collective, while another thread wrote.
+    compute_storages(storages, cause);
     for (Pair& pair : pairs_) {
       const c10::StorageImpl& storage = *pair.device.unsafeGetStorageImpl();
       const int64_t bytes = force(bytes_of(storage));
@@ -99,6 +100,10 @@ void HostTensors::compute(std::string_view cause) {
       pair.original_data = pair.host.data();
     }
   });
+}
+
+void HostTensors::pair(c10::Storage device, c10::Storage host) {
+  pairs_.push_back({std::move(device), std::move(host)});
 }
 
 at::Tensor HostTensors::on_host(const at::Tensor& tensor) const {

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "bellows/ir/graph/buffer_ref.h"
+
 // Seeing the device's storages as the CPU's, and back, with no copy. Call without the graph's lock.
 
 namespace bellows {
@@ -17,6 +19,9 @@ class HostTensors {
 
   /// Computes all that were added, in one execution.
   void compute(std::string_view cause);
+
+  /// In place of those two, for a storage whose memory the caller has already.
+  void pair(c10::Storage device, c10::Storage host);
 
   at::Tensor on_host(const at::Tensor& tensor) const;
 
@@ -38,6 +43,10 @@ class HostTensors {
 
   std::vector<Pair> pairs_;
 };
+
+/// It shares the buffer, so no execution overwrites the bytes while it lives. Needs the graph's
+/// lock.
+c10::Storage host_storage(const BufferRef& buffer, int64_t bytes);
 
 /// A computed tensor's elements, to be read on the CPU. Counts as a host read.
 at::Tensor read_on_host(const at::Tensor& tensor);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "bellows/ir/graph/builder.h"
+#include "bellows/runtime/execution/arrival.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/support/prefetch.h"
@@ -250,6 +251,9 @@ class Replayer {
       const c10::StorageImpl& storage = *sources_[i].unsafeGetStorageImpl();
       cells[i] = &cell_of(storage);
       if (!capture_.is_read[i]) continue;
+      if (!is_lazy && cells[i]->value() && Arrival::of(*cells[i]->value().get())) {
+        compute_storages({&storage}, kCause);
+      }
       if (i < count_of(signature.bases)) {
         conform(storage, signature.bases[i].dtype, signature.shape_of(signature.bases[i], numbers));
       } else {

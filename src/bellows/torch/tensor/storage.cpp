@@ -9,6 +9,7 @@
 
 #include "bellows/ir/graph/expression.h"
 #include "bellows/runtime/buffer.h"
+#include "bellows/runtime/execution/arrival.h"
 #include "bellows/runtime/execution/execute.h"
 #include "bellows/runtime/execution/step_boundary.h"
 #include "bellows/runtime/hardware.h"
@@ -222,6 +223,9 @@ void compute_storages(ArrayRef<const c10::StorageImpl*> storages, std::string_vi
   }
   compute(values, cause);
   raise_refuted_assertion(cause);
+  // Another thread may have written one while this one waited for a collective.
+  const auto is_ready = [](const auto* storage) { return has_landed(cell_of(*storage).value()); };
+  if (!std::ranges::all_of(storages, is_ready)) compute_storages(storages, cause);
 }
 
 const BufferRef& buffer_of(const c10::StorageImpl& storage) {
