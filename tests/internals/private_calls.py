@@ -169,6 +169,8 @@ CALLS = [
             "torch.distributed:ProcessGroup._register_backend": Native(),
         },
     ),
+    *_calls("torch_xla/debug/_profiling.py", {"torch.profiler:_ExperimentalConfig": Exists()}),
+    *_calls("torch_xla/experimental/xla_quantized_matmul.py", {"torch:_int_mm": Native()}),
     *_calls(
         "torch_xla/distributed/fsdp/_mesh.py",
         {

@@ -18,23 +18,23 @@ class SampleGenerator:
 
     def __init__(self, data: Any, sample_count: int) -> None:
         self._data, self._sample_count = data, sample_count
-        self._given = 0
+        self.given = 0
 
     def __len__(self) -> int:
         return self._sample_count
 
     def __iter__(self) -> "SampleGenerator":
         fresh = copy.copy(self)
-        fresh._given = 0
+        fresh.given = 0
         return fresh
 
     def __next__(self) -> Any:
         return self.next()
 
     def next(self) -> Any:
-        if self._given >= self._sample_count:
+        if self.given >= self._sample_count:
             raise StopIteration
-        self._given += 1
+        self.given += 1
         return self._data
 
 
@@ -55,6 +55,16 @@ class FnDataGenerator(SampleGenerator):
     def next(self) -> Any:
         inputs = self._gen_tensor(*super().next())
         return inputs, self._func(inputs)
+
+
+class DataWrapper:
+    """A batch that tells the loader which tensors it has, and how to make one with others."""
+
+    def get_tensors(self) -> Sequence[Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define get_tensors")
+
+    def from_tensors(self, tensors: Sequence[Any]) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define from_tensors")
 
 
 def getenv_as(name: str, type: Callable[[Any], Any], defval: Any = None) -> Any:
