@@ -24,6 +24,7 @@ from torch_xla.debug.metrics_compare_utils import (
     get_data_points_from_metrics_reports,
     parse_metrics_report,
 )
+from torch_xla.distributed.parallel_loader import MpDeviceLoader
 from torch_xla.test import test_utils
 
 
@@ -31,6 +32,9 @@ def test_made_up_data_can_be_gone_through_again():
     samples = xu.SampleGenerator("batch", 2)
     assert next(samples) == "batch" and len(samples) == 2
     assert list(samples) == list(samples) == ["batch"] * 2
+    one_pass = iter(samples)
+    assert [next(one_pass), *one_pass] == ["batch"] * 2
+    assert len(list(MpDeviceLoader(samples, "xla"))) == 2
     pairs = xu.FnDataGenerator(torch.sum, 2, torch.ones, dims=[3], count=2)
     assert_identical(list(pairs), [(torch.ones(2, 3), torch.tensor(6.0))] * 2)
 
@@ -190,7 +194,7 @@ def test_a_module_that_is_left_out_says_what_to_use(path):
 
 
 def test_a_name_that_is_left_out_fails_only_when_it_is_used():
-    from torch_xla.core.xla_builder import Op
+    from torch_xla.core.xla_builder import Op  # isort: skip
     from torch_xla.experimental.custom_kernel import paged_attention
 
     class Mine(Op):

@@ -1,6 +1,6 @@
 """Taking a trace of this process, for itself or for a client on the same machine.
 
-A client sends a line with the milliseconds. The answer is the trace's JSON, or the text of an error.
+A client sends a line with the milliseconds. The answer is the trace's JSON, or an error's text.
 The client writes the file, so no request can choose what the server writes.
 """
 

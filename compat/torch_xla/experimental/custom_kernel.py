@@ -46,7 +46,7 @@ def flash_attention(
         mask = mask.expand(*batch, -1, -1, -1).flatten(end_dim=-4)
     q, k, v = (tensor.flatten(end_dim=-4) for tensor in (q, k, v))
     result = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=sm_scale)
-    return result.unflatten(0, batch)
+    return torch.unflatten(result, 0, batch)
 
 
 def _same_segment(

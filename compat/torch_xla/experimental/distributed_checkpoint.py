@@ -60,7 +60,7 @@ class CheckpointManager:
         self.max_to_keep = max_to_keep
         self._max_pending = max_pending_async
         # A group of its own keeps the writer's collectives apart from those of the training.
-        self._group = process_group or (dist.new_group() if dist.is_initialized() else None)
+        self._group: Any = process_group or (dist.new_group() if dist.is_initialized() else None)
         self._writer = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: list[concurrent.futures.Future[None]] = []
         self._files, self._root = url_to_fs(self.base_path)

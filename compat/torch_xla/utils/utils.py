@@ -18,14 +18,16 @@ class SampleGenerator:
 
     def __init__(self, data: Any, sample_count: int) -> None:
         self._data, self._sample_count = data, sample_count
-        self.given = 0
+        self.given, self.is_one_pass = 0, False
 
     def __len__(self) -> int:
         return self._sample_count
 
     def __iter__(self) -> "SampleGenerator":
+        if self.is_one_pass:
+            return self
         fresh = copy.copy(self)
-        fresh.given = 0
+        fresh.given, fresh.is_one_pass = 0, True
         return fresh
 
     def __next__(self) -> Any:
