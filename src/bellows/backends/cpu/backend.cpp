@@ -6,6 +6,7 @@
 #include "bellows/backends/cpu/plan/plan_text.h"
 #include "bellows/backends/cpu/plan/planner.h"
 #include "bellows/backends/cpu/run/execution.h"
+#include "bellows/runtime/reports/preparation.h"
 
 namespace bellows::cpu {
 namespace {
@@ -72,6 +73,7 @@ class CpuExecutable final : public Executable {
 
   // Returns whether a kernel had to be compiled.
   bool plan_anew() {
+    const Preparation preparing;
     PlannedProgram planned = make_plan(program_, samples_, services_.dumps);
     const bool compiled = load_kernels(planned.kernels, planned.plan, services_.jit);
     plan_ = std::move(planned.plan);

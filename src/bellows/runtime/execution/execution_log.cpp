@@ -1,16 +1,22 @@
 #include "bellows/runtime/execution/execution_log.h"
 
+#include <llvm/ADT/Hashing.h>
+
 #include <algorithm>
 #include <limits>
-#include <numeric>
+#include <optional>
 
 #include "bellows/ir/program/difference.h"
+#include "bellows/runtime/reports/preparation.h"
 #include "bellows/runtime/runtime.h"
 
 namespace bellows {
 namespace {
 
 constexpr int kComparedGraphs = 32;
+
+// Empty until it is asked for, so that other programs hash nothing.
+thread_local std::optional<uint64_t> graphs_digest;
 
 Difference why_new(const Key& key) {
   const Program program = decode(key);
@@ -54,16 +60,19 @@ Outcome run_and_record(ExecutableCache::Found found, const Key& key, Arguments& 
   const auto logs = events.detailed_logs();
   Outcome outcome;
   StageTimer timer(*runtime().host, !logs.empty());
+  const auto prepared = std::chrono::steady_clock::now();
   const StageTimes times =
       timer.run_execution([&] { outcome = found.program->run(arguments, timer); });
   outcome.planned |= found.is_new || found.has_failed_guard;
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  const double in_kernels = std::accumulate(times.seconds.begin(), times.seconds.end(), 0.0);
-  const double outside_kernels = elapsed.count() - in_kernels;
+  const std::chrono::duration<double> preparing = prepared - start + Preparation::take_total();
+  if (graphs_digest)
+    *graphs_digest += llvm::hash_combine_range(key.data(), key.data() + key.size());
   const bool is_planned = outcome.planned || outcome.compiled;
 
   // Preparing is charged to the plan, and all else to the execution.
-  events.record(EventKind::Execution, cause, is_planned ? in_kernels : elapsed.count());
+  events.record(EventKind::Execution, cause,
+                elapsed.count() - (is_planned ? preparing.count() : 0));
   for (const auto& log : logs) {
     add_run(*log, found.program, is_planned, key, arguments.slots, times);
   }
@@ -72,10 +81,15 @@ Outcome run_and_record(ExecutableCache::Found found, const Key& key, Arguments& 
   if (found.is_new && !logs.empty()) why = why_new(key);
   for (const EventKind kind : {EventKind::Plan, EventKind::Compile}) {
     if (kind == EventKind::Compile ? !outcome.compiled : !outcome.planned) continue;
-    events.record(kind, why.text, outside_kernels);
+    events.record(kind, why.text, preparing.count());
     for (const auto& log : logs) log->events.back().topic = why.kind;
   }
   return outcome;
+}
+
+uint64_t digest_of_graphs() {
+  if (!graphs_digest) graphs_digest = 0;
+  return *graphs_digest;
 }
 
 }  // namespace bellows

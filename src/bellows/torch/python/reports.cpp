@@ -8,6 +8,7 @@
 
 #include "bellows/backends/cpu/target/host.h"
 #include "bellows/ir/graph/graph_lock.h"
+#include "bellows/runtime/execution/execution_log.h"
 #include "bellows/runtime/runtime.h"
 #include "bellows/torch/dispatch/operator_counts.h"
 
@@ -75,6 +76,7 @@ void bind_reports(py::module_& module) {
       .def(py::init<bool>(), py::arg("detailed"))
       .def("take_events", &OpenLog::take_events)
       .def("graphs", &OpenLog::graphs);
+  module.def("digest_of_graphs", digest_of_graphs);
   module.def("operator_counts", used_operators);
   module.def("instruction_set", cpu::instruction_set_name);
   module.def("parallel_regions", parallel_regions);
