@@ -8,7 +8,7 @@ those zeros are part of the graph.
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -120,7 +120,12 @@ class _TorchWithoutAutocast:
 
 
 def keep_fast_path(stock: Any) -> Function:
-    """Only an accelerator's autocast turns the fast path off, and the other gives wider results."""
+    """Only an accelerator's autocast turns the fast path off, and the other gives wider results.
+
+    A device that is named `xla` follows PyTorch/XLA, which has no fast path.
+    """
+    if device_name() == "xla":
+        return cast(Function, stock)
     names = {**stock.__globals__, "torch": _TorchWithoutAutocast()}
     as_on_cpu, is_ours = types.FunctionType(stock.__code__, names), _is_ours
 

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "bellows/support/containers.h"
+#include "bellows/torch/dispatch/cast_lists.h"
 #include "bellows/torch/host/fallback.h"
 #include "bellows/torch/tensor/boundary.h"
 #include "bellows/torch/tensor/boxed.h"
@@ -21,47 +22,6 @@ using c10::IValue;
 
 constexpr c10::DispatchKey kAutocastKey = c10::DispatchKey::AutocastPrivateUse1;
 
-enum class Policy : uint8_t { Narrow, Float, Widest };
-
-// The dispatcher tells which operators the CPU casts, but not to what.
-Policy policy_of(const c10::OperatorHandle& op) {
-  constexpr std::string_view kNarrow[] = {"_addmm_activation",
-                                          "_convolution",
-                                          "_native_multi_head_attention",
-                                          "addbmm",
-                                          "addmm",
-                                          "baddbmm",
-                                          "bmm",
-                                          "conv1d",
-                                          "conv2d",
-                                          "conv3d",
-                                          "conv_tbc",
-                                          "conv_transpose1d",
-                                          "conv_transpose2d",
-                                          "conv_transpose3d",
-                                          "linalg_vecdot",
-                                          "linear",
-                                          "lstm",
-                                          "matmul",
-                                          "mkldnn_rnn_layer",
-                                          "mm",
-                                          "prelu",
-                                          "scaled_dot_product_attention"};
-  constexpr std::string_view kWidest[] = {"_thnn_fused_gru_cell", "_thnn_fused_lstm_cell", "cat",
-                                          "index_copy", "stack"};
-  const std::string name = op.schema().name().substr(op.schema().name().rfind(':') + 1);
-  if (llvm::is_contained(kNarrow, name)) return Policy::Narrow;
-  return llvm::is_contained(kWidest, name) ? Policy::Widest : Policy::Float;
-}
-
-// The CPU reaches recurrent layers through other operators than the device does.
-bool is_cast(const c10::OperatorHandle& op) {
-  constexpr std::string_view kRecurrent[] = {"aten::lstm", "aten::_thnn_fused_gru_cell",
-                                             "aten::_thnn_fused_lstm_cell"};
-  return op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU) ||
-         llvm::is_contained(kRecurrent, op.schema().name());
-}
-
 bool holds_float32(const IValue& value) {
   if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), holds_float32);
   return value.isTensor() && value.toTensor().defined() && value.toTensor().is_privateuseone() &&
@@ -79,23 +39,50 @@ IValue cast_to(c10::ScalarType type, const IValue& value) {
 
 class CastingKernel final : public c10::OperatorKernel {
  public:
-  explicit CastingKernel(Policy policy) : policy_(policy) {}
+  explicit CastingKernel(CastPolicy policy) : policy_(policy) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
                   std::vector<IValue>* stack) const {
     const c10::impl::ExcludeDispatchKeyGuard no_second_cast(kAutocastKey);
     const auto arguments = arguments_of(op, *stack);
     const bool is_wide =
-        policy_ == Policy::Float ||
-        (policy_ == Policy::Widest && std::ranges::any_of(arguments, holds_float32));
+        policy_ == CastPolicy::Float ||
+        (policy_ == CastPolicy::Widest && std::ranges::any_of(arguments, holds_float32)) ||
+        (policy_ == CastPolicy::LikeFirst && holds_float32(arguments.front()));
     const auto type = is_wide ? c10::kFloat : at::autocast::get_autocast_dtype(kDeviceType);
     for (IValue& value : arguments) value = cast_to(type, value);
     op.callBoxed(stack);
   }
 
  private:
-  Policy policy_;
+  CastPolicy policy_;
 };
+
+// Runs in float32. Narrow running statistics are updated in copies, which must be written back.
+void cast_for_batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  constexpr size_t kMean = 3, kVariance = 4, kIsTraining = 5;
+  const auto arguments = arguments_of(op, *stack);
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  for (const size_t place : {kMean, kVariance}) {
+    if (!arguments[place].isTensor() || !arguments[kIsTraining].toBool()) continue;
+    const at::Tensor given = arguments[place].toTensor();
+    arguments[place] = cast_to(c10::kFloat, given);
+    const at::Tensor& copy = arguments[place].toTensor();
+    if (!copy.is_same(given)) copies.emplace_back(given, copy);
+  }
+  const CastingKernel in_float32(CastPolicy::Float);
+  in_float32(op, keys, stack);
+  for (const auto& [given, copy] : copies) given.copy_(copy);
+}
+
+c10::KernelFunction autocast_kernel(const c10::OperatorHandle& op,
+                                    std::optional<CastPolicy> policy) {
+  if (!policy) return c10::KernelFunction::makeFallthrough();
+  if (op.schema().name() == "aten::batch_norm") {
+    return c10::KernelFunction::makeFromBoxedFunction<cast_for_batch_norm>();
+  }
+  return c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(*policy));
+}
 
 /// Has the CPU cast as the device does, while it lives.
 class CpuAutocast {
@@ -140,7 +127,7 @@ void cast_on_host(const c10::OperatorHandle& op, Stack* stack) {
 void cast_for_other_library(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const std::string& name = op.schema().name();
   // These are compiled, so their rules are repeated here: float32 inside, and the images' type out.
-  CastingKernel in_float32(Policy::Float);
+  CastingKernel in_float32(CastPolicy::Float);
   if (name == "torchvision::nms") return in_float32(op, keys, stack);
   if (name == "torchvision::roi_align") {
     const c10::ScalarType given = arguments_of(op, *stack).front().toTensor().scalar_type();
@@ -158,12 +145,11 @@ void cast_for_other_library(const c10::OperatorHandle& op, c10::DispatchKeySet k
 }  // namespace
 
 void register_autocast() {
-  for_each_operator([](const c10::OperatorHandle& op) {
+  const bool is_xla = c10::get_privateuse1_backend() == "xla";
+  for_each_operator([is_xla](const c10::OperatorHandle& op) {
     if (!op.schema().name().starts_with("aten::")) return;
-    register_kernel(op.operator_name(), kAutocastKey,
-                    is_cast(op) ? c10::KernelFunction::makeFromBoxedFunctor(
-                                      std::make_unique<CastingKernel>(policy_of(op)))
-                                : c10::KernelFunction::makeFallthrough());
+    const std::optional<CastPolicy> policy = is_xla ? xla_cast_policy(op) : cpu_cast_policy(op);
+    register_kernel(op.operator_name(), kAutocastKey, autocast_kernel(op, policy));
   });
   register_default_kernel(kAutocastKey,
                           c10::KernelFunction::makeFromBoxedFunction<cast_for_other_library>());
