@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from torch_xla import runtime
+from torch_xla import _collectives, runtime
 
 _LOOPBACK = "127.0.0.1"
 
@@ -20,7 +20,19 @@ def launch(
     start_method: str = "spawn",
     debug_single_process: bool = False,
 ) -> None:
-    spawn(fn, args, nprocs=1 if debug_single_process else None, start_method=start_method)
+    """Like `spawn`. But under torchrun, `fn` is given the rank among this host's processes."""
+    if runtime.is_spmd():
+        raise NotImplementedError(
+            "With SPMD one process drives all devices. Call the function, without launch()."
+        )
+    if _was_started_from_outside():
+        fn(runtime.local_ordinal(), *args)
+    else:
+        spawn(fn, args, nprocs=1 if debug_single_process else None, start_method=start_method)
+
+
+def _was_started_from_outside() -> bool:
+    return "WORLD_SIZE" in os.environ or dist.is_torchelastic_launched()
 
 
 def spawn(
@@ -33,13 +45,14 @@ def spawn(
 ) -> None:
     """Calls `fn(ordinal, *args)` in `nprocs` or `CPU_NUM_DEVICES` processes, and waits for them.
 
-    One process is this one. Under torchrun, which has started the processes, so is each.
+    One process is this one. Under torchrun, which has started the processes, so is each. With SPMD
+    the variable counts the devices of this one process.
     """
     given = str(nprocs if nprocs is not None else os.environ.get("CPU_NUM_DEVICES", 1))
     if not given.isdecimal() or int(given) < 1:
         raise ValueError(f"nprocs and CPU_NUM_DEVICES must be positive integers, not {given!r}")
     count = int(given)
-    if count == 1 or "WORLD_SIZE" in os.environ:
+    if count == 1 or runtime.is_spmd() or _was_started_from_outside():
         fn(runtime.global_ordinal(), *args)
         return
     # The store would listen on every address if it made the socket itself.
@@ -65,4 +78,5 @@ def _run_rank(
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // count, 1))
+    _collectives.forget_connections()
     fn(rank, *args)

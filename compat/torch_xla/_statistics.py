@@ -81,6 +81,10 @@ class Statistics:
         renamed = {name.replace("aten::", "xla::"): count for name, count in recorded.items()}
         return dict(sorted({**+self._counts, **renamed}.items()))
 
+    def increment(self, counter: str) -> None:
+        with self._lock:
+            self._counts[counter] += 1
+
     def clear_metrics(self) -> None:
         self.update()
         self._metrics.clear()

@@ -5,6 +5,7 @@ import copy
 import importlib.metadata
 import io
 import re
+import threading
 
 import pytest
 import torch
@@ -14,11 +15,9 @@ import torch_xla.amp
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 import torch_xla.distributed.parallel_loader as pl
-import torch_xla.distributed.spmd as xs
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
 from tests.compare import assert_same
-from torch_xla.experimental.custom_kernel import flash_attention
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +37,9 @@ def test_the_device_is_xla():
     assert torch_xla.devices() == [tensor.device] and torch_xla.device_count() == 1
     assert xm.xla_device_hw(tensor.device) == xr.device_type() == "CPU"
     assert (xr.world_size(), xr.global_ordinal()) == (1, 0)
+    assert torch_xla.real_devices() == xm.xla_real_devices() == ["CPU:0"]
+    assert xm.xla_replication_devices() == ["CPU:0"] and xm.xla_device_kind()
+    assert xm.xla_device(devkind="TPU") == tensor.device
     assert importlib.metadata.version("torch_xla") == torch_xla.__version__
     with pytest.raises(IndexError, match="one device"):
         torch_xla.device(1)
@@ -66,6 +68,32 @@ def test_metrics_come_from_real_counts():
     assert met.metrics_report() == "" and met.counter_value("xla::sinh") is None
 
 
+def test_a_first_execution_is_not_charged_to_compiling():
+    x = torch.ones(600, 600).to("xla")
+    (x @ x @ x).sum().item()
+    assert met.metric_data("ExecuteTime")[1] > 0 and met.metric_data("CompileTime")[1] > 0
+
+
+def test_memory_info_counts_what_is_held():
+    before = xm.get_memory_info()
+    held = torch.ones(2**18).to("xla") + 1
+    torch_xla.sync()
+    after = xm.get_memory_info(held.device)
+    assert after["bytes_used"] - before["bytes_used"] == 2**20
+    assert after["bytes_used"] <= after["peak_bytes_used"] < after["bytes_limit"]
+
+
+def test_the_rate_tracker_smooths_its_rate(monkeypatch):
+    with monkeypatch.context() as patches:
+        patches.setattr("time.time", iter([0, 2, 3, 4]).__next__)
+        tracker, rates = xm.RateTracker(smooth_factor=0.25), []
+        for _ in range(2):
+            tracker.add(16)
+            rates.append(tracker.rate())
+        rates.append(tracker.global_rate())
+    assert rates == [8, 14, 8]
+
+
 def test_step_and_compile_each_make_one_execution():
     x = torch.arange(3.0).to("xla")
     with torch_xla.step():
@@ -84,6 +112,81 @@ def test_compile_enforces_its_limits():
     assert torch.equal(limited(torch.erf), limited(torch.erf))
     with pytest.raises(RuntimeError, match="needed 2 different graphs"):
         limited(torch.atan)
+
+
+def test_the_limit_counts_graphs_that_were_compiled_elsewhere():
+    def work(x, flip):
+        return x * x if flip else x + x
+
+    x = torch.ones(4).to("xla")
+    for flip in (False, True):
+        kept = work(x, flip)
+        torch_xla.sync()
+    limited = torch_xla.compile(work, max_different_graphs=1)
+    kept = limited(x, False), limited(torch.ones(9).to("xla"), False)
+    for same_function in (limited, torch_xla.compile(work, max_different_graphs=1)):
+        with pytest.raises(RuntimeError, match="work has needed 2 different graphs"):
+            same_function(x, True)
+    assert limited(x, False).tolist() == kept[0].tolist()
+
+
+def test_a_step_runs_earlier_closures_first_and_ends_after_an_error():
+    seen = []
+    xm.add_step_closure(seen.append, ["before"])
+    with pytest.raises(KeyError), torch_xla.step():
+        seen.append("within")
+        xm.add_step_closure(seen.append, ["after"])
+        raise KeyError
+    assert seen == ["before", "within", "after"]
+
+
+def test_a_compiled_function_stays_one_graph_in_eager_mode():
+    x = torch.ones(3).to("xla")
+    with torch_xla.experimental.eager_mode_context(True):
+        y = torch_xla.compile(lambda: x.sin().cos().exp())()
+        assert executions() == 1
+        y = y.sin().cos()
+        assert executions() == 3
+
+
+def test_an_asynchronous_closure_lets_the_script_go_on():
+    may_end, has_ended, seen = threading.Event(), threading.Event(), []
+    xm.add_step_closure(may_end.wait, [60], run_async=True)
+    total = torch.ones(4).to("xla").sum()
+    xm.add_step_closure(lambda: seen.append(total.item()), run_async=True)
+    xm.add_step_closure(lambda: 1 / 0, run_async=True)
+    xm.add_step_closure(has_ended.set, run_async=True)
+    torch_xla.sync()
+    assert seen == []
+    may_end.set()
+    assert has_ended.wait(60) and seen == [4]
+    with pytest.raises(RuntimeError, match="closure failed: ZeroDivisionError"):
+        torch_xla.sync()
+
+
+def test_a_closure_from_another_thread_runs_at_this_ones_step():
+    seen = []
+    thread = threading.Thread(target=xm.add_step_closure, args=(seen.append, [1]))
+    thread.start()
+    thread.join()
+    assert xm.mesh_reduce("tag", 4, sum) == 4 and seen == [1]
+
+
+def test_a_forked_stream_goes_back():
+    with xm.fork_rng():
+        first = torch.rand(4, device="xla")
+    with xm.fork_rng(enabled=False):
+        second = torch.rand(4, device="xla")
+    assert torch.equal(first, second) and not torch.equal(first, torch.rand(4, device="xla"))
+
+
+def test_launch_passes_the_local_rank_under_torchrun(monkeypatch):
+    for name, value in {"WORLD_SIZE": 8, "RANK": 5, "LOCAL_RANK": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    seen = []
+    torch_xla.launch(seen.append)
+    xmp.spawn(seen.append)
+    assert seen == [1, 5]
 
 
 def test_a_closure_runs_once_after_the_step():
@@ -133,11 +236,20 @@ def test_one_process_is_a_whole_world(capsys):
     x = torch.arange(2.0).to("xla")
     assert xm.all_reduce(xm.REDUCE_SUM, x, scale=3).tolist() == [0, 3]
     assert xm.all_gather(x).tolist() == xm.reduce_scatter("sum", x, 1, 0, 1).tolist() == [0, 1]
+    assert (
+        xm.all_to_all(x, 0, 0, 1).tolist() == xm.collective_permute(x, [[0, 0]]).tolist() == [0, 1]
+    )
+    assert xm.collective_permute(x, []).tolist() == [0, 0]
     assert xm.rendezvous("tag", b"a") == [b"a"] and xm.mesh_reduce("tag", 4, sum) == 4
     xmp.spawn(xm.master_print, args=("spawned",))
     assert capsys.readouterr().out == "0 spawned\n"
     with pytest.raises(ValueError, match="must be one of sum"):
         xm.all_reduce("mean", x)
+    with pytest.raises(ValueError, match="split_count must be the group's size, 1"):
+        xm.all_to_all(x, 0, 0, 2)
+    for pairs in ([[0, 1]], [[0, 0], [0, 0]]):
+        with pytest.raises(ValueError, match="must be below 1, and may send once"):
+            xm.collective_permute(x, pairs)
 
 
 def test_stablehlo_is_shown_without_executing():
@@ -169,10 +281,6 @@ def test_openxla_is_the_devices_back_end():
     assert torch._dynamo.lookup_backend("openxla") is torch._dynamo.lookup_backend("bellows")
 
 
-@pytest.mark.parametrize(
-    ("use", "word"),
-    [(xr.use_spmd, "SPMD"), (xs.Mesh, "SPMD"), (flash_attention, "Pallas")],
-)
-def test_what_is_not_provided_says_so(use, word):
-    with pytest.raises(NotImplementedError, match=f"not provided by Bellows.*{word}"):
-        use()
+def test_what_is_not_provided_says_what_to_use():
+    with pytest.raises(NotImplementedError, match=r"not provided by Bellows.*collective_permute"):
+        xm.send(torch.ones(2), 1)

@@ -23,15 +23,18 @@ def run_tests(paths, *names, **settings):
 
 
 def test_with_plain_sizes(installed):
-    run_tests(installed, "programs", "interface", "libraries", PJRT_DEVICE="CPU")
+    names = ("programs", "interface", "moving", "mixed_precision", "libraries")
+    run_tests(installed, *names, PJRT_DEVICE="CPU")
 
 
 def test_with_dynamic_sizes(installed):
     run_tests(installed, "programs", "dynamic_sizes", XLA_EXPERIMENTAL="nonzero:masked_select")
 
 
-def test_two_processes(installed):
-    result = run_python("-m", "tests.compat.two_processes", paths=installed, CPU_NUM_DEVICES="2")
+def test_two_processes(installed, tmp_path):
+    result = run_python(
+        "-m", "tests.compat.two_processes", tmp_path, paths=installed, CPU_NUM_DEVICES="2"
+    )
     assert result.stdout == "2 processes agree\n"
 
 
@@ -41,6 +44,7 @@ def test_on_pjrt_with_debugging_output(installed, tmp_path):
 total = torch.arange(4.0).to("xla").exp2().sum()
 torch_xla.sync()
 print(total.device, total.item(), torch_bellows._C.uses_pjrt(), torch_xla.runtime.device_type())
+assert torch_xla.debug.metrics.metric_data("ExecuteTime")[1] > 0
 """
     settings = {"PT_XLA_DEBUG_LEVEL": "2", "XLA_METRICS_FILE": str(tmp_path / "metrics")}
     result = run_python(
@@ -55,6 +59,17 @@ print(total.device, total.item(), torch_bellows._C.uses_pjrt(), torch_xla.runtim
 def test_bellows_keeps_its_name_if_it_comes_first(installed):
     script = "import torch_bellows, torch_xla; print(torch_xla.device())"
     assert run_python("-c", script, paths=installed).stdout == "bellows:0\n"
+
+
+def test_the_import_alone_gives_what_the_examples_use(installed):
+    script = """import torch, torch_xla
+assert torch_xla.utils.utils.SampleGenerator and torch_xla.core.xla_model.RateTracker
+assert torch_xla.experimental.eager_mode and torch_xla.backends.set_mat_mul_precision
+torch.distributed.init_process_group("xla", init_method="xla://")
+print(torch.distributed.get_world_size())
+torch.distributed.destroy_process_group()
+"""
+    assert run_python("-c", script, paths=installed).stdout == "1\n"
 
 
 def test_a_wrong_device_lists_the_valid_ones(installed):

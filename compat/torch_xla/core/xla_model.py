@@ -1,10 +1,10 @@
 """`xm`."""
 
-import copy
+import contextlib
 import hashlib
 import os
-from collections.abc import Callable, MutableMapping, Sequence
-from typing import IO, Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import IO, Any, TypedDict
 
 import torch
 from torch import Tensor
@@ -13,13 +13,21 @@ import torch_bellows
 import torch_xla
 from torch_bellows import _C
 from torch_xla import _collectives, _missing, runtime
+from torch_xla._closures import add_step_closure as add_step_closure
 from torch_xla._collectives import Groups
 from torch_xla._collectives import all_gather as all_gather
+from torch_xla._collectives import all_gather_bucketized as all_gather_bucketized
 from torch_xla._collectives import all_reduce as all_reduce
+from torch_xla._collectives import (
+    all_reduce_bucketized_gradients as all_reduce_bucketized_gradients,
+)
+from torch_xla._collectives import all_to_all as all_to_all
 from torch_xla._collectives import collective_broadcast as collective_broadcast
+from torch_xla._collectives import collective_permute as collective_permute
 from torch_xla._collectives import reduce_scatter as reduce_scatter
+from torch_xla._collectives import reduce_scatter_bucketized as reduce_scatter_bucketized
+from torch_xla._nested import with_tensors
 from torch_xla._rates import RateTracker as RateTracker
-from torch_xla._steps import add_step_closure as add_step_closure
 
 REDUCE_SUM, REDUCE_MUL, REDUCE_AND = "sum", "mul", "and"
 REDUCE_OR, REDUCE_MIN, REDUCE_MAX = "or", "min", "max"
@@ -34,9 +42,21 @@ get_ordinal = runtime.global_ordinal
 xrt_world_size = runtime.world_size
 
 
+def _left_out(name: str, instead: str) -> Any:
+    return _missing.stub(f"core.xla_model.{name}", instead)
+
+
+send = _left_out("send", "Use xm.collective_permute, or torch.distributed.send.")
+recv = _left_out("recv", "Use xm.collective_permute, or torch.distributed.recv.")
+get_stablehlo_bytecode = _left_out("get_stablehlo_bytecode", "xm.get_stablehlo gives the text.")
+check_view_sharing = _left_out("check_view_sharing", "Drop the call: views work as in eager.")
+ToXlaTensorArena = _left_out("ToXlaTensorArena", "Use xm.send_cpu_data_to_device or xm.save.")
+CoalescingBuckets = _left_out("CoalescingBuckets", "Give the collective the whole list.")
+DeviceContext = _left_out("DeviceContext", "Use torch_xla.device().")
+
+
 def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
-    if devkind:
-        runtime.set_device_type(devkind)
+    """`devkind` is ignored, as in PyTorch/XLA: `PJRT_DEVICE` chooses the hardware."""
     return torch_xla.device(n)
 
 
@@ -48,6 +68,36 @@ def xla_device_hw(device: torch.device | str) -> str:
     if torch.device(device).type != torch_xla.device().type:
         raise ValueError(f"{device} is not an XLA device")
     return runtime.device_type()
+
+
+def xla_device_kind(device: torch.device | str | None = None) -> str:
+    return str(torch.get_device_module(torch_xla.device()).get_device_name(device))
+
+
+def xla_real_devices(devices: Sequence[torch.device | str] | None = None) -> list[str]:
+    return [
+        f"{xla_device_hw(x)}:{runtime.global_ordinal()}" for x in devices or torch_xla.devices()
+    ]
+
+
+def xla_replication_devices(local_devices: Sequence[torch.device] | None = None) -> list[str]:
+    return [f"{runtime.device_type()}:{ordinal}" for ordinal in range(runtime.world_size())]
+
+
+class MemoryInfo(TypedDict):
+    bytes_used: int
+    bytes_limit: int
+    peak_bytes_used: int
+
+
+def get_memory_info(device: torch.device | str | None = None) -> MemoryInfo:
+    """Counts what has been computed or uploaded, and runs nothing."""
+    module = torch.get_device_module(torch_xla.device())
+    return {
+        "bytes_used": module.memory_allocated(device),
+        "bytes_limit": module.mem_get_info(device)[1],
+        "peak_bytes_used": module.max_memory_allocated(device),
+    }
 
 
 def is_xla_tensor(tensor: Tensor) -> bool:
@@ -65,6 +115,10 @@ def wait_device_ops(devices: Sequence[str] = ()) -> None:
 
 def unlazy(tensors: Sequence[Tensor]) -> None:
     torch_bellows.sync(wait=True)
+
+
+def optimization_barrier_(tensors: Sequence[Tensor]) -> None:
+    """Changes no value. Checkpointing, which is what it is for, saves memory here without it."""
 
 
 def is_master_ordinal(local: bool = True) -> bool:
@@ -105,41 +159,37 @@ def optimizer_step(
 
 def broadcast_master_param(model: torch.nn.Module) -> None:
     collective_broadcast([*model.parameters(), *model.buffers()])
+    mark_step()
 
 
-def _with_tensors(data: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of nested containers, in which what was one tensor is still one."""
-    changed: dict[int, Tensor] = {}
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            if id(value) not in changed:
-                changed[id(value)] = change(value)
-            return changed[id(value)]
-        if isinstance(value, MutableMapping):
-            # A copy keeps the class and its attributes, such as a state dict's `_metadata`.
-            result = copy.copy(value)
-            for key, item in value.items():
-                result[key] = visit(item)
-            return result
-        if isinstance(value, (list, tuple)) and not isinstance(value, torch.Size):
-            return getattr(value, "_make", type(value))([*map(visit, value)])
-        return value
-
-    return visit(data)
+def _moved(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """A new leaf of autograd's graph. A parameter stays one."""
+    result = tensor.detach().to(device)
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(result, tensor.requires_grad)
+    return result.requires_grad_(tensor.requires_grad)
 
 
 def _maybe_convert_to_cpu(data: Any, convert: bool = True) -> Any:
     torch_bellows.sync()
-    return _with_tensors(data, lambda x: x.detach().cpu()) if convert else data
+    return with_tensors(data, is_xla_tensor, lambda x: _moved(x, "cpu")) if convert else data
 
 
 def send_cpu_data_to_device(
     datas: Any, device: torch.device | str, input_sharding: Any = None
 ) -> Any:
-    if input_sharding is not None:
-        _missing.stub("core.xla_model's input_sharding", _missing.SPMD)()
-    return _with_tensors(datas, lambda x: x.to(device))
+    """Moves the tensors inside any object. One tensor, or a plain tuple, comes back in a list."""
+
+    def send(tensor: Tensor) -> Tensor:
+        result = _moved(tensor, device)
+        if input_sharding is not None and input_sharding.can_apply(result):
+            with torch.no_grad():
+                input_sharding.apply(result)
+        return result
+
+    if isinstance(datas, Tensor):
+        datas = [datas]
+    return with_tensors(list(datas) if type(datas) is tuple else datas, lambda x: x.is_cpu, send)
 
 
 def save(
@@ -161,8 +211,27 @@ def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> 
     return _collectives.gather_objects(payload, replicas)
 
 
+def xla_rendezvous(
+    payload: bytes = b"", ordinals: Sequence[int] | None = None, tag: str | None = None
+) -> list[bytes]:
+    return rendezvous(tag or "", payload, ordinals or ())
+
+
+def do_on_ordinals(
+    target: Callable[..., Any], data: Any = (), ordinals: Collection[int] = (0,)
+) -> Any:
+    """These processes call `target(*data)` with its tensors on the CPU, and the others wait."""
+    runs = runtime.global_ordinal() in ordinals
+    on_host = _maybe_convert_to_cpu(data, convert=runs)
+    result = target(*on_host) if runs else None
+    rendezvous("do_on_ordinals")
+    return result
+
+
 def mesh_reduce(tag: str, data: Any, reduce_fn: Callable[[list[Any]], Any]) -> Any:
-    return reduce_fn(_collectives.gather_objects(_maybe_convert_to_cpu(data)))
+    mark_step()
+    on_host = with_tensors(data, lambda _: True, lambda x: x.detach().cpu())
+    return reduce_fn(_collectives.gather_objects(on_host))
 
 
 def get_rng_state(device: torch.device | str | None = None) -> int:
@@ -185,6 +254,18 @@ def set_rng_state(seed: int, device: torch.device | str | None = None) -> None:
         generator.manual_seed(seed).set_offset(draws)
     else:
         generator.manual_seed(seed)
+
+
+@contextlib.contextmanager
+def fork_rng(device: torch.device | str | None = None, enabled: bool = True) -> Iterator[None]:
+    """After the block, the device's random stream is where it was before."""
+    generator = _C.default_generator()
+    state = generator.get_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            generator.set_state(state)
 
 
 def get_stablehlo(tensors: Sequence[Tensor] | None = None) -> str:

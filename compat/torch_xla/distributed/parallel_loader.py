@@ -1,17 +1,99 @@
 """Loaders that put each batch on the device, and end a step between batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 import torch_xla
-from torch_xla import _missing
 from torch_xla.core.xla_model import send_cpu_data_to_device
 
 
+def _check_batches_per_execution(count: int) -> None:
+    if count < 1:
+        raise ValueError(f"batches_per_execution must be positive, not {count}")
+
+
+class ParallelLoader:
+    """One pass over a loader. No thread loads ahead, so the sizes of queues are unused."""
+
+    def __init__(
+        self,
+        cpu_loader: Any,
+        devices: Sequence[torch.device | str],
+        batchdim: int = 0,
+        batches_per_execution: int = 1,
+        loader_prefetch_size: int = 16,
+        device_prefetch_size: int = 8,
+        host_to_device_transfer_threads: int = 1,
+        input_sharding: Any = None,
+    ) -> None:
+        _check_batches_per_execution(batches_per_execution)
+        self.batches_per_execution = batches_per_execution
+        self._loader, self._input_sharding = cpu_loader, input_sharding
+        self._batches: Iterator[Any] = iter(cpu_loader)
+
+    def per_device_loader(self, device: torch.device | str) -> "PerDeviceLoader":
+        return PerDeviceLoader(self, device)
+
+    def per_device_samples(self) -> int:
+        return len(self._loader)
+
+    def next_item(self, device: torch.device | str) -> Any:
+        """The next batch, or None after the last."""
+        for batch in self._batches:
+            return self._send(batch, device)
+        self.close()
+        return None
+
+    def close(self) -> None:
+        """Lets go of the iterator, which ends a `DataLoader`'s workers."""
+        self._batches = iter(())
+
+    def _send(self, batch: Any, device: torch.device | str) -> Any:
+        specs = self._input_sharding
+        if not isinstance(specs, Mapping):
+            (sent,) = send_cpu_data_to_device([batch], device, specs)
+            return list(sent) if type(sent) is tuple else sent
+        if not isinstance(batch, Mapping):
+            raise ValueError(
+                f"input_sharding is a dict, so each batch must be one, not a {type(batch).__name__}"
+            )
+        if missing := [key for key in batch if specs and key not in specs]:
+            raise KeyError(f"input_sharding has nothing for the batch's keys {missing}")
+        return {
+            key: send_cpu_data_to_device([value], device, specs.get(key))[0]
+            for key, value in batch.items()
+        }
+
+
+class PerDeviceLoader:
+    def __init__(self, loader: ParallelLoader, device: torch.device | str) -> None:
+        self._loader, self._device = loader, device
+        self._requests = 0
+
+    def __iter__(self) -> "PerDeviceLoader":
+        return self
+
+    def __len__(self) -> int:
+        return self._loader.per_device_samples()
+
+    def __next__(self) -> Any:
+        return self.next()
+
+    def next(self) -> Any:
+        self._requests += 1
+        if self._requests % self._loader.batches_per_execution == 0:
+            torch_xla.sync()
+        batch = self._loader.next_item(self._device)
+        if batch is None:
+            torch_xla.sync()
+            raise StopIteration
+        return batch
+
+
 class MpDeviceLoader:
-    """There is no thread that loads ahead, so the sizes of its queues are accepted and unused."""
+    """Makes a `ParallelLoader`, with these options, for each pass."""
 
     def __init__(
         self,
@@ -19,29 +101,20 @@ class MpDeviceLoader:
         device: torch.device | str,
         batches_per_execution: int = 1,
         input_sharding: Any = None,
-        **queue_options: Any,
+        **options: Any,
     ) -> None:
-        if input_sharding is not None:
-            _missing.stub("distributed.parallel_loader's input_sharding", _missing.SPMD)()
-        if batches_per_execution < 1:
-            raise ValueError(f"batches_per_execution must be positive, not {batches_per_execution}")
+        _check_batches_per_execution(batches_per_execution)
         self._loader, self._device = loader, device
-        self._batches_per_execution = batches_per_execution
+        # Transformers sets the sharding here, after the loader is made.
+        self._parallel_loader_kwargs = {
+            "batches_per_execution": batches_per_execution,
+            "input_sharding": input_sharding,
+            **options,
+        }
 
-    def __iter__(self) -> Iterator[Any]:
-        for number, batch in enumerate(self._loader):
-            if number % self._batches_per_execution == 0:
-                torch_xla.sync()
-            yield send_cpu_data_to_device(batch, self._device)
-        torch_xla.sync()
+    def __iter__(self) -> PerDeviceLoader:
+        one_pass = ParallelLoader(self._loader, [self._device], **self._parallel_loader_kwargs)
+        return one_pass.per_device_loader(self._device)
 
     def __len__(self) -> int:
         return len(self._loader)
-
-
-class ParallelLoader:
-    def __init__(self, cpu_loader: Any, devices: Sequence[torch.device], **options: Any) -> None:
-        self._loader, self._options = cpu_loader, options
-
-    def per_device_loader(self, device: torch.device | str) -> MpDeviceLoader:
-        return MpDeviceLoader(self._loader, device, **self._options)

@@ -1,10 +1,20 @@
 """`xmp`."""
 
+import itertools
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
+from torch_xla import _collectives, _missing, runtime
 from torch_xla._launch import spawn
 
-__all__ = ["MpModelWrapper", "spawn"]
+__all__ = ["MpModelWrapper", "MpSerialExecutor", "spawn"]
+
+create_optimized_replica_groups = _missing.stub(
+    "distributed.xla_multiprocessing.create_optimized_replica_groups",
+    "Gloo needs no order of replicas. Pass groups=None.",
+)
 
 
 class MpModelWrapper:
@@ -15,3 +25,23 @@ class MpModelWrapper:
 
     def to(self, device: torch.device | str) -> torch.nn.Module:
         return self._model.to(device)
+
+
+class MpSerialExecutor:
+    """Lets one of this host's processes at a time run a function, such as a download."""
+
+    _numbers = itertools.count()
+
+    def __init__(self) -> None:
+        self._number = next(self._numbers)
+
+    def run(self, fn: Callable[[], Any]) -> Any:
+        # Tickets in the store, since a spawned process makes its own copy of a module's lock.
+        store, queue = _collectives.store(), f"queue {self._number} of {runtime.host_index()}"
+        ticket = store.add(queue, 1)
+        if ticket > 1:
+            store.wait([f"{queue} served {ticket - 1}"])
+        try:
+            return fn()
+        finally:
+            store.set(f"{queue} served {ticket}", "")
