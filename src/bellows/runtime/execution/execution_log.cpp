@@ -66,8 +66,9 @@ Outcome run_and_record(ExecutableCache::Found found, const Key& key, Arguments& 
   outcome.planned |= found.is_new || found.has_failed_guard;
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const std::chrono::duration<double> preparing = prepared - start + Preparation::take_total();
-  if (graphs_digest)
+  if (graphs_digest) {
     *graphs_digest += llvm::hash_combine_range(key.data(), key.data() + key.size());
+  }
   const bool is_planned = outcome.planned || outcome.compiled;
 
   // Preparing is charged to the plan, and all else to the execution.
