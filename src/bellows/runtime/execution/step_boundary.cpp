@@ -25,11 +25,14 @@ constexpr double kLeastRiskyBytes = 16 << 20;
 // Steps that are alike differ by what the script keeps, such as its losses.
 constexpr double kProvenMargin = 1.05;
 constexpr std::string_view kPinnedCause = "the graph reached its limit in bytes held";
+constexpr std::string_view kFreedCause = "a storage was freed, which pending work would keep";
 
 struct Progress {
   int64_t nodes = 0;
   // What this thread's last cut left pinned, which is the business of others.
   int64_t pinned_by_others = 0;
+  // Since that cut, the script has freed a storage by hand.
+  bool has_freed_storage = false;
   // All the step's storages at their bounds, as if none were ever freed.
   double storage_bytes = 0;
   // The most of that, with what was allocated before, that a step is known to fit with.
@@ -64,6 +67,18 @@ bool is_put_off_by_trace() {
   return try_traced_checks(*trace);
 }
 
+void limit_pinned_bytes(int64_t limit, std::string_view cause) {
+  progress.pinned_by_others = std::min(progress.pinned_by_others, pinned().bytes);
+  const int64_t bytes = pinned().bytes - progress.pinned_by_others;
+  if (bytes < limit) return;
+  progress.has_freed_storage = false;
+  if (try_compute_pending(cause)) {
+    progress.pinned_by_others = pinned().bytes;
+  } else if (bytes >= kPinnedLimitWithError) {
+    end_step(kPinnedCause);
+  }
+}
+
 }  // namespace
 
 void end_step(std::string_view cause, ArrayRef<Value> also) {
@@ -71,6 +86,7 @@ void end_step(std::string_view cause, ArrayRef<Value> also) {
   const double bytes = std::exchange(progress.is_unbounded, false) ? 0 : unproven_bytes();
   progress.nodes = 0;
   progress.storage_bytes = 0;
+  progress.has_freed_storage = false;
   compute_pending(cause, also);
   progress.proven_bytes = std::max(progress.proven_bytes, bytes * kProvenMargin);
   progress.pinned_by_others = pinned().bytes;
@@ -94,14 +110,17 @@ void note_operator(uint64_t name, int64_t nodes) {
 }
 
 void release_pinned_memory() {
-  progress.pinned_by_others = std::min(progress.pinned_by_others, pinned().bytes);
-  const int64_t bytes = pinned().bytes - progress.pinned_by_others;
-  if (bytes < kPinnedLimit) return;
-  if (try_compute_pending(kPinnedCause)) {
-    progress.pinned_by_others = pinned().bytes;
-  } else if (bytes >= kPinnedLimitWithError) {
-    end_step(kPinnedCause);
-  }
+  // No size is looked at, so every layer of a sharded model is cut alike, and shares its plans.
+  if (progress.has_freed_storage) return limit_pinned_bytes(0, kFreedCause);
+  limit_pinned_bytes(kPinnedLimit, kPinnedCause);
+}
+
+// A layer's weights are freed one by one. A cut at the first would copy the others out of the
+// buffer that they were gathered in, so a storage that was still pending waits for the next buffer.
+void note_freed_storage(bool was_computed) {
+  if (Trace::active()) return;
+  progress.has_freed_storage = true;
+  if (was_computed) limit_pinned_bytes(kPinnedLimit, kPinnedCause);
 }
 
 void note_storage(const Size& bytes) {

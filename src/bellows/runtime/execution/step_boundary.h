@@ -21,6 +21,10 @@ void note_operator(uint64_t name, int64_t nodes);
 /// pending work if that keeps much in memory that eager would have freed.
 void release_pinned_memory();
 
+/// Call after the script has resized a storage to 0, as sharding does with gathered weights.
+/// Pending work may need its elements, and so runs before the next buffer is made, if not at once.
+void note_freed_storage(bool was_computed);
+
 /// Call for each new storage.
 void note_storage(const Size& bytes);
 

@@ -127,8 +127,14 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator(); }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
-    with_graph(
-        [&] { resize_storage(*storage.unsafeGetStorageImpl(), static_cast<int64_t>(bytes)); });
+    with_graph([&] {
+      c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
+      const Value& before = untraced_cell_of(impl).value();
+      const bool frees = before && bytes == 0;
+      const bool was_computed = frees && before->is_computed();
+      resize_storage(impl, static_cast<int64_t>(bytes));
+      if (frees) note_freed_storage(was_computed);
+    });
   }
 };
 

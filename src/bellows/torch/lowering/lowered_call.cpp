@@ -78,6 +78,14 @@ void resize_output(c10::TensorImpl& tensor, const Result& result) {
   set_geometry(tensor, {shape, dense_strides(shape, result.layout), tensor.storage_offset()});
 }
 
+// `cat` casts each part to its `out=` tensor, which is how FSDP widens its gradients. Parts of
+// several dtypes would be rounded twice on their way through the joined value.
+bool casts_into_out(const LoweredOperator& op, const c10::IValue* arguments) {
+  const auto dtype_of = [](const c10::IValue& part) { return part.toTensor().scalar_type(); };
+  return op.schema->name() == "aten::cat" &&
+         llvm::all_equal(llvm::map_range(arguments[0].toListRef(), dtype_of));
+}
+
 void write_result(const LoweredOperator& op, const c10::IValue* arguments, int destination,
                   const Result& result) {
   c10::TensorImpl& tensor = *arguments[destination].unsafeToTensorImpl();
@@ -85,7 +93,8 @@ void write_result(const LoweredOperator& op, const c10::IValue* arguments, int d
   const Operand target = result.imaginary ? Operand::of_part(&tensor, false) : Operand(&tensor);
   const bool is_out = destination >= op.inputs;
   require(target.dtype() == result.value.dtype() ||
-              (!is_out && op.is_pointwise && can_cast(result.value.dtype(), target.dtype())),
+              ((is_out ? casts_into_out(op, arguments) : op.is_pointwise) &&
+               can_cast(result.value.dtype(), target.dtype())),
           "it writes to a tensor of another dtype than its result's");
   require_writable(op, arguments, destination);
   if (!surely_equal(target.shape(), result.value.shape())) {
