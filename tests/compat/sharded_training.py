@@ -8,8 +8,6 @@ import functools
 import sys
 from pathlib import Path
 
-import torch_xla  # isort: skip
-
 import pytest
 import torch
 import torch.distributed as dist

@@ -119,6 +119,13 @@ CALLS = [
             "torch._higher_order_ops.flex_attention:sdpa_dense": Exists(),
         },
     ),
+    *_calls(
+        "torch_bellows/_patches/distributed_attention.py",
+        {
+            f"torch:ops.aten._scaled_dot_product_fused_attention_overrideable{suffix}": Exists()
+            for suffix in ("", "_backward")
+        },
+    ),
     *_calls("torch_bellows/_patches/optimizers.py", {"torch:_disable_dynamo": Exists()}),
     *_calls("torch_bellows/_patches/saving.py", {"sys:_getframe": Native()}),
     *_calls("torch_bellows/_patches/table/transforms.py", {"torch._C:_ImperativeEngine": Native()}),

@@ -8,6 +8,7 @@ from tests.programs import (
     script_recovery,
     script_rounding,
     selections,
+    sharding,
 )
 from tests.support import cases_of
 
@@ -19,5 +20,6 @@ MODULES = (
     script_manners,
     script_recovery,
     script_rounding,
+    sharding,
 )
 CASES = {name: case for module in MODULES for name, case in cases_of(module).items()}

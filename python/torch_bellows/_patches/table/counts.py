@@ -4,6 +4,7 @@ import torch
 
 from torch_bellows._numbers import Condition, Count, Ratio
 from torch_bellows._patches import (
+    distributed_tensors,
     numbers,
     shapes,
 )
@@ -75,6 +76,22 @@ ROWS = (
         callers=("torch.nn.functional:batch_norm",),
         replace=shapes.verify_batch_size_lazily,
         why="Batch normalization would compute a count, to see that it is not 1.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.distributed.tensor._dtensor_spec:TensorMeta.__new__",
+        when_imported=True,
+        expects=Parameters("_cls", "shape", "stride", "dtype"),
+        replace=distributed_tensors.with_plain_sizes,
+        why="`DTensor` plans its shards on fake tensors, which refuse a count for a size.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.distributed.tensor._dispatch:OpDispatcher.unwrap_to_op_info",
+        when_imported=True,
+        expects=Parameters("self", "op_call", "args", "kwargs"),
+        replace=distributed_tensors.with_plain_arguments,
+        why="The same for a count among an operator's arguments, as in `gradient / count`.",
         off_device=PASSES_THROUGH,
     ),
 )

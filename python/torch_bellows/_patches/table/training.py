@@ -2,6 +2,7 @@
 
 from torch_bellows._patches import (
     checkpoint_folders,
+    distributed_attention,
     encoders,
     gloo,
     jagged,
@@ -143,5 +144,13 @@ ROWS = (
         replace=checkpoint_folders.remove_older_files,
         why="The files of the checkpoint that was overwritten would stay.",
         off_device="Removes them.",
+    ),
+    Patch(
+        target="torch.distributed.tensor._api:DTensor._op_dispatcher._custom_op_handlers",
+        when_imported=True,
+        expects=IsA(dict),
+        use=distributed_attention.add_handlers,
+        why="`DTensor` has no rule for the device's fused attention.",
+        off_device="Other devices that use that operator get the rule too.",
     ),
 )
