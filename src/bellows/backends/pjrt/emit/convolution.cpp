@@ -50,15 +50,23 @@ Tensor convolve(const OpContext& op, const Tensor& input, const Tensor& weight,
   for (int i = 0; i < spatial; ++i) {
     const int64_t reach =
         (shape[i + 1] - 1) * window.strides[i] + (weight.shape[i + 1] - 1) * window.dilations[i];
-    const int64_t last = (input.shape[i + 1] - 1) * window.input_dilations[i];
+    const int64_t end = (input.shape[i + 1] - 1) * window.input_dilations[i];
     const int64_t low = window.low_padding[i];
-    padding += text(i == 0 ? "[" : ", [", low, ", ", reach - last - low, "]");
+    padding += text(i == 0 ? "[" : ", [", low, ", ", reach - end - low, "]");
   }
   const auto layout = [&](std::string_view ends) {
     return text('[', ends[0], ", ", joined(dim_range(0, spatial)), ", ", ends[1], ']');
   };
+  // XLA's partitioner gives wrong values for many divisions of images, windows and groups.
+  const auto guarded = [&](const Tensor& x, int grouped_dim) {
+    Dims dims = dim_range(1, spatial + 1);
+    if (feature_groups > 1) dims.push_back(grouped_dim);
+    return undivided(x, dims);
+  };
+  const int last = spatial + 1;
   const Tensor result = op.function.add(
-      "stablehlo.convolution", {input, weight},
+      "stablehlo.convolution",
+      {guarded(input, last), guarded(weight, labels.window[0] == 'o' ? 0 : last)},
       text("{dimension_numbers = #stablehlo.conv<", layout(labels.input), 'x',
            layout(labels.window), "->", layout(labels.result), ">, window_strides = ",
            array_attribute(window.strides), ", padding = dense<[", padding, "]> : tensor<", spatial,
@@ -67,7 +75,7 @@ Tensor convolve(const OpContext& op, const Tensor& input, const Tensor& weight,
            ", feature_group_count = ", feature_groups, " : i64, batch_group_count = ", batch_groups,
            " : i64, ", multiplication.attribute(), "}"),
       multiplication.result_dtype, shape);
-  return convert(result, op.instruction.dtype);
+  return convert(guarded(result, last), op.instruction.dtype);
 }
 
 // [groups * o, window..., c] becomes [o, window..., groups * c].
@@ -80,6 +88,47 @@ Tensor move_groups_last(const Tensor& weight, int groups) {
   Lengths moved(split.begin() + 1, split.end() - 1);
   moved.push_back(groups * split.back());
   return reshape(transpose(reshape(weight, split), order), moved);
+}
+
+// The pixels of `x` that one place in the window meets, in the shape of the result's images.
+Tensor pixels_at(Tensor x, ArrayRef<int64_t> place, const Geometry& geometry,
+                 const Lengths& result) {
+  for (int i = 0; i < geometry.spatial; ++i) {
+    x = slice(x, i + 1, place[i] * geometry.dilations[i], result[i + 1], geometry.strides[i]);
+  }
+  return x;
+}
+
+// A product for each place in the window. XLA's own form has groups in its batch, and then the
+// partitioner gives wrong values if the images are spread over devices.
+Tensor grouped_weight_gradient(const OpContext& op, const Geometry& geometry, const Tensor& x,
+                               const Tensor& gradient) {
+  if (x.is_empty() || gradient.is_empty()) return broadcast(op.zero(), op.shape);
+  const ArrayRef<int64_t> window = ArrayRef<int64_t>(op.shape).slice(1, geometry.spatial);
+  Lengths starts(x.rank(), 0);
+  Lengths reach = x.shape;
+  for (int i = 0; i < geometry.spatial; ++i) {
+    starts[i + 1] = geometry.padding[i];
+    reach[i + 1] = (gradient.shape[i + 1] - 1) * geometry.strides[i] +
+                   (window[i] - 1) * geometry.dilations[i] + 1;
+  }
+  const Tensor padded = pad(x, starts, reach, op.function.integer(0, x.dtype));
+  const auto by_group = [&](const Tensor& images) {
+    return reshape(images, {element_count(ArrayRef<int64_t>(images.shape).drop_back()),
+                            geometry.groups, images.shape.back() / geometry.groups});
+  };
+  SmallVector<Tensor> parts;
+  for (int64_t number = 0; number < element_count(window); ++number) {
+    Lengths place;
+    for (int i = 0; i < geometry.spatial; ++i) {
+      place.push_back(number / element_count(window.drop_front(i + 1)) % window[i]);
+    }
+    const Tensor pixels = pixels_at(padded, place, geometry, gradient.shape);
+    const Tensor part =
+        dot(by_group(gradient), by_group(pixels), {1}, {1}, 0, 0, op.multiplication());
+    parts.push_back(reshape(part, {op.shape.front(), 1, op.shape.back()}));
+  }
+  return convert(reshape(concatenate(parts, 1), op.shape), op.instruction.dtype);
 }
 
 // Until a count of channels has been measured, it has a guessed value that the groups may not
@@ -147,6 +196,9 @@ Tensor emit_convolution_weight_gradient(const OpContext& op) {
   const PaddedDim channels = geometry.groups > 1 ? input.back() : op.padded_dims.back();
   const Tensor g = op.zero_padded(0, with_ends(gradient, batch, op.padded_dims.front()));
   const Tensor x = op.zero_padded(1, with_ends(input, batch, channels));
+  if (geometry.groups > 1 && op.function.device_count() > 1) {
+    return grouped_weight_gradient(op, geometry, x, g);
+  }
   const Window window{geometry.dilations, geometry.padding, Lengths(geometry.spatial, 1),
                       geometry.strides};
   return convolve(op, x, g, window, {"fb", "io", "fb"}, 1, geometry.groups);

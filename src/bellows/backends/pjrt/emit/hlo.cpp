@@ -264,21 +264,29 @@ Tensor concatenate(ArrayRef<Tensor> parts, int dim) {
                                 with_length(parts[0].shape, dim, length));
 }
 
-Tensor resize(const Tensor& x, ArrayRef<int64_t> shape) {
+Tensor pad(const Tensor& x, ArrayRef<int64_t> starts, ArrayRef<int64_t> shape,
+           const Tensor& filler) {
   Lengths kept;
+  Lengths before;
   Lengths added;
   for (int dim = 0; dim < x.rank(); ++dim) {
-    kept.push_back(std::min(x.shape[dim], shape[dim]));
-    added.push_back(shape[dim] - kept.back());
+    kept.push_back(std::clamp<int64_t>(shape[dim] - starts[dim], 0, x.shape[dim]));
+    before.push_back(std::min(starts[dim], shape[dim]));
+    added.push_back(shape[dim] - before.back() - kept.back());
   }
   const Lengths zeros(x.rank(), 0);
   Tensor cut = slice_all(x, zeros, kept, Lengths(x.rank(), 1));
   if (shape.equals(kept)) return cut;
-  return x.function->add("stablehlo.pad", {cut, x.function->garbage(x.dtype)},
-                         text("{edge_padding_low = ", array_attribute(zeros),
+  return x.function->add("stablehlo.pad", {cut, filler},
+                         text("{edge_padding_low = ", array_attribute(before),
                               ", edge_padding_high = ", array_attribute(added),
                               ", interior_padding = ", array_attribute(zeros), "}"),
                          x.dtype, shape);
+}
+
+Tensor resize(const Tensor& x, ArrayRef<int64_t> shape) {
+  if (shape.equals(x.shape)) return x;
+  return pad(x, Lengths(x.rank(), 0), shape, x.function->garbage(x.dtype));
 }
 
 Tensor resize(const Tensor& x, int dim, int64_t length) {
@@ -307,6 +315,17 @@ Tensor dynamic_update(const Tensor& base, const Tensor& update, int dim, const T
   return base.function->add("stablehlo.dynamic_update_slice", operands, "", base.dtype, base.shape);
 }
 
+Tensor undivided(const Tensor& x, ArrayRef<int> dims) {
+  if (x.function->device_count() == 1 || dims.empty()) return x;
+  Dims others = dim_range(0, x.rank());
+  llvm::erase_if(others, [&](int dim) { return llvm::is_contained(dims, dim); });
+  const std::string freedom = others.empty() ? "" : text("unspecified_dims=[", joined(others), "]");
+  return x.function->add("stablehlo.custom_call", {x},
+                         text(R"({call_target_name = "Sharding", mhlo.sharding = "{replicated}", )",
+                              "backend_config = \"", freedom, "\"}"),
+                         x.dtype, x.shape);
+}
+
 Tensor gather(const Tensor& x, ArrayRef<int> indexed, ArrayRef<Tensor> indices) {
   const int index_rank = indices[0].rank();
   Lengths shape = indices[0].shape;
@@ -332,8 +351,13 @@ Tensor scatter(const Tensor& base, const Tensor& update, ArrayRef<int> indexed,
                ArrayRef<Tensor> indices, Combiner combiner, bool is_unique) {
   if (base.is_empty() || update.is_empty()) return base;
   const int index_rank = indices[0].rank();
+  // XLA's partitioner would also scatter the padding of uneven tiles, onto the first element.
+  Dims uneven = dim_range(0, index_rank);
+  llvm::erase_if(uneven,
+                 [&](int dim) { return update.shape[dim] % base.function->device_count() == 0; });
   return base.function->add(
-      "stablehlo.scatter", {base, stack(indices, base), update},
+      "stablehlo.scatter",
+      {base, undivided(stack(indices, base), uneven), undivided(update, uneven)},
       text(combiner_region(combiner, base.dtype),
            "{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [",
            joined(dim_range(index_rank, update.rank())), "], inserted_window_dims = [",

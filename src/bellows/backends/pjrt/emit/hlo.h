@@ -30,6 +30,11 @@ struct Tensor {
 /// The body of a function. An operation that is asked for twice is written once.
 class Function {
  public:
+  explicit Function(int device_count = 1) : device_count_(device_count) {}
+
+  /// Among how many devices XLA will divide it.
+  int device_count() const { return device_count_; }
+
   /// `details` is the operation's regions and attributes.
   Tensor add(std::string_view operation, ArrayRef<Tensor> operands, const std::string& details,
              DType dtype, ArrayRef<int64_t> shape);
@@ -64,6 +69,7 @@ class Function {
   std::string region(SmallVector<Tensor> arguments,
                      FunctionRef<SmallVector<Tensor>(ArrayRef<Tensor>)> body);
 
+  int device_count_;
   std::string text_;
   std::unordered_map<std::string, std::string> names_;
   int64_t name_count_ = 0;
@@ -119,6 +125,10 @@ Tensor slice(const Tensor& x, int dim, int64_t start, int64_t length, int64_t op
 Tensor reverse(const Tensor& x, ArrayRef<int> dims);
 Tensor concatenate(ArrayRef<Tensor> parts, int dim);
 
+/// An array of `shape` that has `x` from `starts` on, as far as it fits, and `filler` elsewhere.
+Tensor pad(const Tensor& x, ArrayRef<int64_t> starts, ArrayRef<int64_t> shape,
+           const Tensor& filler);
+
 /// Cuts or extends the end of each dimension. New elements are garbage.
 Tensor resize(const Tensor& x, ArrayRef<int64_t> shape);
 Tensor resize(const Tensor& x, int dim, int64_t length);
@@ -127,6 +137,10 @@ Tensor resize(const Tensor& x, int dim, int64_t length);
 Tensor stored(const Tensor& x);
 /// The same, and nothing uses any of them until all are there.
 SmallVector<Tensor> stored_together(ArrayRef<Tensor> tensors);
+
+/// The same value, which no device holds only a part of along these dimensions. XLA chooses how to
+/// divide the others.
+Tensor undivided(const Tensor& x, ArrayRef<int> dims);
 
 /// Both move `start` back if what they touch would not fit.
 Tensor dynamic_slice(const Tensor& x, int dim, const Tensor& start, int64_t length);

@@ -395,7 +395,7 @@ class ModuleWriter {
   const std::vector<bool> is_pinned_ = find_values_to_pin(program_);
   const std::vector<std::optional<Sharding>> evident_shardings_ =
       evident_shardings(program_, options_.marked_inputs);
-  Function function_;
+  Function function_{options_.device_count};
   Sizes sizes_;
   Module module_;
   std::vector<Tensor> arguments_;
