@@ -11,8 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import torch_xla  # The first import names the device.
+
+# isort: split
 import torch_bellows
-import torch_xla
 import torch_xla.distributed.parallel_loader as pl
 import torch_xla.distributed.spmd as xs
 import torch_xla.runtime as xr
@@ -317,6 +319,41 @@ def test_a_gradient_can_be_sharded_with_its_value():
     assert "Sharding" in torch_bellows.stablehlo(x.grad)
     assert_identical(x.grad, randn(8, 4) * 8)
     assert_holds_only(x.grad, (4, 2))
+
+
+@pytest.mark.parametrize(
+    ("groups", "images_spec", "weight_spec"),
+    [
+        (1, (None, None, "data", "model"), (None, None, None, None)),
+        (1, (None, None, None, None), ("data", None, "model", None)),
+        (4, ("data", None, None, None), (None, None, None, None)),
+        (2, (("data", "model"), None, None, None), ("model", None, None, None)),
+    ],
+)
+def test_convolutions_that_xla_would_divide_wrongly(groups, images_spec, weight_spec):
+    def both_passes(images, weight):
+        leaves = images.requires_grad_(), weight.requires_grad_()
+        result = F.conv2d(*leaves, stride=(2, 1), padding=1, dilation=(1, 2), groups=groups)
+        results = result, *torch.autograd.grad(result.square().sum(), leaves)
+        torch_xla.sync()
+        return results
+
+    # Whole numbers, so that any order of the sums is exact.
+    images, weight = randn(8, 4, 12, 7).round(), randn(4, 4 // groups, 3, 3, seed=1).round()
+    moved = images.to("xla"), weight.to("xla")
+    for tensor, spec in zip(moved, (images_spec, weight_spec), strict=True):
+        xs.mark_sharding(tensor, MESH, spec)
+    assert_identical(both_passes(*moved), both_passes(images, weight))
+
+
+@pytest.mark.parametrize("reduction", ["sum", "prod", "amax"])
+def test_the_padding_of_uneven_tiles_is_not_scattered(reduction):
+    base, source, index = -randn(3).abs(), -randn(5, seed=1).abs(), torch.tensor([2, 0, 1, 0, 2])
+    moved = [xs.mark_sharding(x.to("xla"), MESH, (("data", "model"),)) for x in (index, source)]
+    assert_same(
+        base.to("xla").scatter_reduce(0, *moved, reduction),
+        base.scatter_reduce(0, index, source, reduction),
+    )
 
 
 def test_a_late_error_leaves_sharded_weights_whole():

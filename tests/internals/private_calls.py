@@ -176,6 +176,10 @@ CALLS = [
             "torch.distributed:ProcessGroup._register_backend": Native(),
         },
     ),
+    *_calls(
+        "torch_xla/distributed/spmd/_sharded_tensor.py",
+        {"torch._C:_disabled_torch_function_impl": Native()},
+    ),
     *_calls("torch_xla/debug/_profiling.py", {"torch.profiler:_ExperimentalConfig": Exists()}),
     *_calls("torch_xla/experimental/xla_quantized_matmul.py", {"torch:_int_mm": Native()}),
     *_calls(

@@ -40,7 +40,7 @@ def mark_sharding(t: torch.Tensor, mesh: Mesh, partition_spec: PartitionSpec) ->
     tiling = _checked_tiling(tensor, mesh, partition_spec)
     _tiling.apply_tiling(tensor, tiling)
     sharded = XLAShardedTensor(tensor, mesh.mesh_shape, partition_spec)
-    sharded._marked_tiling = tiling
+    sharded.marked_tiling = tiling
     return sharded
 
 
@@ -70,7 +70,7 @@ def mark_sharding_with_gradients(
     """A new tensor with this sharding. The gradient that flows back through it gets it too."""
     tensor = unwrap_sharded_tensor(t)
     tiling = _checked_tiling(tensor, mesh, partition_spec)
-    result: torch.Tensor = _ShardBothWays.apply(tensor, tiling)  # type: ignore[no-untyped-call]
+    result: torch.Tensor = _ShardBothWays.apply(tensor, tiling)
     return result
 
 
@@ -80,7 +80,7 @@ def clear_sharding(t: torch.Tensor) -> torch.Tensor:
     if _spmd_mode.has_several_devices():
         _C.clear_sharding(_tiling.as_real(tensor))
     if isinstance(t, XLAShardedTensor):
-        t._marked_tiling = None
+        t.marked_tiling = None
     return tensor
 
 

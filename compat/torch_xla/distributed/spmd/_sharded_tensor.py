@@ -56,7 +56,7 @@ class XLAShardedTensor(torch.Tensor):
     mesh_shape: Sequence[int] | None
     partition_spec: Any
     # A part of a storage keeps no mark, so its wrapper remembers.
-    _marked_tiling: Tiling | None = None
+    marked_tiling: Tiling | None = None
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -69,7 +69,7 @@ class XLAShardedTensor(torch.Tensor):
         wrapper.mesh_shape, wrapper.partition_spec = mesh_shape, partition_spec
         return wrapper
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"XLAShardedTensor({self.global_tensor})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -77,10 +77,10 @@ class XLAShardedTensor(torch.Tensor):
         return self.global_tensor.__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.global_tensor.__deepcopy__(memo)  # type: ignore[no-untyped-call]
+        return self.global_tensor.__deepcopy__(memo)
 
     def _tiling(self) -> Tiling | None:
-        return _tiling.tiling_of(self.global_tensor) or self._marked_tiling
+        return _tiling.tiling_of(self.global_tensor) or self.marked_tiling
 
     @property
     def sharding_spec(self) -> str:
