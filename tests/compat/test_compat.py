@@ -23,7 +23,7 @@ def run_tests(paths, *names, **settings):
 
 
 def test_with_plain_sizes(installed):
-    names = ("programs", "interface", "moving", "mixed_precision", "libraries")
+    names = ("programs", "interface", "moving", "mixed_precision", "loops", "helpers", "libraries")
     run_tests(installed, *names, PJRT_DEVICE="CPU")
 
 
@@ -36,6 +36,11 @@ def test_two_processes(installed, tmp_path):
         "-m", "tests.compat.two_processes", tmp_path, paths=installed, CPU_NUM_DEVICES="2"
     )
     assert result.stdout == "2 processes agree\n"
+
+
+def test_functions_and_checkpoints_in_two_processes(installed, tmp_path):
+    script = ["-m", "tests.compat.functions", tmp_path]
+    assert run_python(*script, paths=installed, CPU_NUM_DEVICES="2").stdout == "functions agree\n"
 
 
 def test_on_pjrt_with_debugging_output(installed, tmp_path):
