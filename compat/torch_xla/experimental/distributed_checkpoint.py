@@ -30,7 +30,8 @@ def prime_optimizer(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if parameter.requires_grad:
-                parameter.grad = torch.zeros_like(parameter)
+                # Unlike `zeros_like`, this is sharded as the parameter is, and so is the state.
+                parameter.grad = parameter.detach() * 0
     optimizer.step()
     torch_xla.sync(wait=True)
     return optimizer
