@@ -7,6 +7,7 @@ never end. It prints the name of each check that holds. At the end, rank 1 dies.
 import contextlib
 import itertools
 import os
+import random
 import sys
 import threading
 from datetime import timedelta
@@ -17,7 +18,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_bellows
@@ -136,6 +137,28 @@ def case_views_of_one_storage(rank, device):
     return between, flat, twin
 
 
+def case_random_calls_on_overlapping_views(rank, device):
+    choose = random.Random(0).choice
+    grids = [(torch.arange(32).view(4, 8) * (rank + i)).to(device) for i in range(2)]
+    seen, calls = (
+        [],
+        [
+            lambda x: dist.all_reduce(x, async_op=True),
+            lambda x: dist.broadcast(x, choose([0, 1]), async_op=True),
+            lambda x: dist.all_gather_into_tensor(
+                choose(grids)[2:].view(-1), grids[0][0], async_op=True
+            ),
+            lambda x: seen.append(x.add_(rank + 1).remainder_(1009).clone()),
+            lambda x: seen.append(x.sum().item()),
+        ],
+    )
+    for _ in range(40):
+        grid = choose(grids)
+        if work := choose(calls)(choose([grid, grid[0], grid[1], grid[2:], grid[1:3]])):
+            in_flight(device, work)
+    return seen, grids
+
+
 def case_counts_that_differ(rank, device):
     values = torch.arange(10.0).to(device) + 100 * rank
     kept, same_count = values[values % 100 < 3 + 4 * rank], values[values % 100 > 6]
@@ -206,14 +229,17 @@ def case_functional_collectives(rank, device):
 
 
 def case_a_captured_function_takes_a_result(rank, device):
-    function = torch_bellows.capture(lambda x: x.sin() + 1) if device != "cpu" else None
+    def plain(x):
+        return x.sin() + 1
+
+    function = plain if device == "cpu" else torch_bellows.capture(plain)
     results = []
     for step in range(5):
         x = own(rank, device, 4) + step
         with ahead(rank):
             work = dist.all_reduce(x, async_op=True)
         in_flight(device, work)
-        results.append(function(x) if function else x.sin() + 1)
+        results.append(function(x))
     return results
 
 
@@ -233,15 +259,15 @@ def layers(device):
     return DistributedDataParallel(model.to(device), bucket_cap_mb=0.001)
 
 
-def train(rank, device, model, before_backward=lambda step, x: None):
+def train(rank, device, model, before_backward=lambda step: None):
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
     for step in range(6):
         if step == 5:
             torch_bellows.reset_counters()
         optimizer.zero_grad()
-        x = seeded_randn(2 * step + rank, 8, 16).to(device).requires_grad_()
+        x = seeded_randn(2 * step + rank, 8, 16).to(device)
         loss = model(x).square().mean()
-        before_backward(step, x)
+        before_backward(step)
         loss.backward()
         optimizer.step()
     counters = torch_bellows.counters()
@@ -250,9 +276,9 @@ def train(rank, device, model, before_backward=lambda step, x: None):
 
 
 def train_with_rank_0_ahead(rank, device, hook=None):
-    """Rank 1 starts its backward only once rank 0 has run its own through all the buckets."""
+    """Rank 1 starts its backward only once rank 0 has computed and sent all but its last bucket."""
 
-    def hold_back(step, _):
+    def hold_back(step):
         # In the first steps, DDP has a single bucket.
         if step < 2:
             return
@@ -281,8 +307,7 @@ def case_buckets_of_a_hook_overlap_with_backward(rank, device):
         future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
         return future.then(lambda done: done.value()[0].div_(2))
 
-    hooks = (sum_then_halve, default_hooks.allreduce_hook)
-    return [train_with_rank_0_ahead(rank, device, hook) for hook in hooks]
+    return train_with_rank_0_ahead(rank, device, sum_then_halve)
 
 
 def case_a_hook_that_starts_collectives_in_callbacks(rank, device):

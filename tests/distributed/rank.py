@@ -186,19 +186,28 @@ def check_no_copy(rank):
     assert large[5].item() == 11
 
 
+def check_socket_threads_do_not_preempt(rank):
+    dist.all_reduce(torch.ones(1).to("bellows"), group=dist.new_group())
+    tasks = Path("/proc/self/task").iterdir()
+    threads = [task for task in tasks if (task / "comm").read_text() == "gloo_tcp_loop\n"]
+    assert len(threads) >= 2, "Gloo has renamed them: see torch/distributed/socket_threads.cpp"
+    assert {os.sched_getscheduler(int(thread.name)) for thread in threads} == {os.SCHED_BATCH}
+
+
+CHECKS = (check_no_copy, check_socket_threads_do_not_preempt)
+
+
 def leave_work_in_flight(rank):
     """Rank 1 takes its part only when rank 0's interpreter is about to end."""
-    if rank == 1:
-        while not exit_signal().exists():
-            time.sleep(0.01)
+    signal = Path(sys.argv[2]).with_name("exiting")
+    atexit.register(signal.touch)
+    deadline = time.monotonic() + 120
+    while rank == 1 and not signal.exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
     summed, share = torch.ones(4).to("bellows"), torch.empty(2, device="bellows")
     future = dist.all_reduce(summed, async_op=True).get_future()
     future.then(lambda done: done.value()[0].sum().item())
     dist.reduce_scatter_tensor(share, torch.ones(4).to("bellows"), async_op=True)
-
-
-def exit_signal():
-    return Path(sys.argv[2]).with_name("exiting")
 
 
 def main(rank, store):
@@ -206,9 +215,9 @@ def main(rank, store):
     for name, case in cases_of(sys.modules[__name__]).items():
         assert_same(case(rank, "bellows"), case(rank, "cpu"))
         print(name, flush=True)
-    check_no_copy(rank)
-    print(check_no_copy.__name__, flush=True)
-    atexit.register(exit_signal().touch)
+    for check in CHECKS:
+        check(rank)
+        print(check.__name__, flush=True)
     leave_work_in_flight(rank)
 
 

@@ -42,7 +42,7 @@ def outputs_in_flight(request, tmp_path_factory):
     return run_two_ranks(in_flight, folder, BELLOWS_BACKEND=request.param, **plugin)
 
 
-@pytest.mark.parametrize("name", [*cases_of(rank), "check_no_copy"])
+@pytest.mark.parametrize("name", [*cases_of(rank), *(check.__name__ for check in rank.CHECKS)])
 def test_on_both_ranks(outputs, name):
     assert_printed(name, outputs)
 

@@ -73,8 +73,8 @@ std::optional<Failure> land_inputs(const Linearized& work) {
 void land_for_reading(ArrayRef<Value> values) {
   std::vector<std::shared_ptr<Node>> nodes;
   for (const Value& value : values) nodes.push_back(value.unclaimed());
-  while (await_arrivals(nodes)) {
-  }
+  // The values' claims keep any further transfer from joining.
+  await_arrivals(nodes);
   for (const auto& node : nodes) {
     if (const auto error = land(*node)) throw Error(*error);
   }
@@ -111,7 +111,10 @@ class Request {
 
   Stop run() {
     if (Arrival::exists()) {
-      while (await_arrivals(work_.nodes)) collect_work();
+      while (await_arrivals(work_.nodes)) {
+        start_ = std::chrono::steady_clock::now();
+        collect_work();
+      }
       if (const auto failure = land_inputs(work_)) return stop_at_failure(*failure);
     }
     if (roots_.empty()) return {};

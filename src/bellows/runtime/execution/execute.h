@@ -26,7 +26,7 @@ std::vector<Value> pending_roots(ArrayRef<Value> also = {});
 void compute_pending(std::string_view cause, ArrayRef<Value> also = {});
 
 /// The same, but an error is left for the read or the step that would have met it otherwise, and
-/// what would have to wait for a transfer stays pending. Returns whether there was none.
+/// what would have to wait for a transfer stays pending. Returns whether there was no error.
 bool try_compute_pending(std::string_view cause);
 
 /// Settles the calling thread's checks, and computes no more than they need.

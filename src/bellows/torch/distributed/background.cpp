@@ -30,6 +30,11 @@ class Gate {
     if (--inside_ == 0) emptied_.notify_all();
   }
 
+  bool is_closed() {
+    const std::lock_guard lock(mutex_);
+    return is_closed_;
+  }
+
   void close() {
     std::unique_lock lock(mutex_);
     emptied_.wait(lock, [&] { return inside_ == 0; });
@@ -63,6 +68,11 @@ void run_job(std::unique_ptr<Job> job) {
 }  // namespace
 
 void run_in_background(std::function<void()> wait, std::function<void()> finish) {
+  if (gate().is_closed()) {
+    wait();
+    finish();
+    return;
+  }
   std::thread(run_job, std::make_unique<Job>(std::move(wait), std::move(finish))).detach();
 }
 

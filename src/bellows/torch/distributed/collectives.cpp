@@ -3,6 +3,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/custom_class.h>
 
+#include <algorithm>
+
 #include "bellows/torch/distributed/lent_memory.h"
 #include "bellows/torch/distributed/socket_threads.h"
 #include "bellows/torch/distributed/work.h"

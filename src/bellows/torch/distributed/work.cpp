@@ -3,6 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include <algorithm>
+
 #include "bellows/torch/distributed/background.h"
 
 namespace bellows {
@@ -77,9 +79,12 @@ class DeviceWork final : public c10d::Work {
  private:
   FuturePtr make_future() {
     auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    if (torch::autograd::get_current_graph_task_id() >= 0 && !results_.empty()) {
+    const bool are_lazy =
+        !results_.empty() && std::ranges::all_of(results_, &at::Tensor::is_privateuseone);
+    if (are_lazy && torch::autograd::get_current_graph_task_id() >= 0) {
       // As with NCCL, callbacks run at once, since all they do is queue work. So DDP's hooks record
       // the same graphs, and start their collectives in the same order, whichever rank is faster.
+      // The end of backward waits instead, so that an error comes before the optimizer steps.
       torch::autograd::Engine::get_default_engine().queue_callback(
           [completion = completion_] { completion->wait_and_raise(); });
       future->markCompleted(results_);
