@@ -55,7 +55,8 @@ class LanguageModel(nn.Module):
         return nn.functional.cross_entropy(self.head(x).flatten(0, 1), tokens[:, 1:].flatten())
 
 
-def measure(size, device, is_sharded, steps):
+def measure(size, optimizer_name, is_sharded, steps):
+    device = torch_bellows.device().type
     gc.collect()
     torch_bellows.sync(wait=True)
     torch.accelerator.reset_peak_memory_stats()
@@ -66,7 +67,7 @@ def measure(size, device, is_sharded, steps):
         mesh = init_device_mesh(device, (dist.get_world_size(),))
         for module in (model.embedding, *model.layers, model.head, model):
             fully_shard(module, mesh=mesh)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
+    optimizer = getattr(torch.optim, optimizer_name)(model.parameters(), 1e-4)
     for _ in range(steps):
         start = time.perf_counter()
         loss = model(torch.randint(size.vocabulary, (1, size.tokens + 1)).to(device))
@@ -86,10 +87,11 @@ def main():
     for field in dataclasses.fields(Size):
         parser.add_argument(f"--{field.name}", type=int, default=field.default)
     parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--optimizer", choices=("AdamW", "SGD"), default="AdamW")
     options = vars(parser.parse_args())
-    steps = options.pop("steps")
+    steps, optimizer = options.pop("steps"), options.pop("optimizer")
     dist.init_process_group("gloo")
-    whole, shared = (measure(Size(**options), "bellows", way, steps) for way in (False, True))
+    whole, shared = (measure(Size(**options), optimizer, way, steps) for way in (False, True))
     for name, run in (("whole", whole), ("sharded", shared)):
         print(
             f"rank {dist.get_rank()}  {name:8}{run.parameters / 1e6:.1f}M parameters  "

@@ -43,6 +43,7 @@ from tests.distributed.sharded_models import (
     train,
     whole,
 )
+from tests.memory.peaks import PeakMemory
 from tests.support import ROOT, cases_of, seeded_randn
 
 SAVED_STEPS = 3
@@ -258,9 +259,7 @@ def case_each_rank_needs_less_memory(rank):
     sys.path.insert(0, str(ROOT / "bench"))
     bench = importlib.import_module("sharding")
     size = bench.Size(layers=16, width=128, vocabulary=256, tokens=16)
-    alone, together = (
-        bench.measure(size, "bellows", is_sharded, 2) for is_sharded in (False, True)
-    )
+    alone, together = (bench.measure(size, "AdamW", is_sharded, 2) for is_sharded in (False, True))
     assert together.peak_bytes <= 0.65 * alone.peak_bytes, (together, alone)
     assert_same(together.loss, alone.loss)
 
@@ -270,13 +269,10 @@ def case_evaluation_keeps_few_layers_whole(rank):
     model = nn.Sequential(*layers)
     for module in (*layers, model):
         fully_shard(module, mesh=mesh())
-    torch_bellows.sync()
-    torch.accelerator.reset_peak_memory_stats()
-    before = torch.accelerator.memory_allocated()
-    with torch.no_grad():
+    with PeakMemory() as peak, torch.no_grad():
         model(torch.ones(2, 256)).sum().item()
     # As in eager: two buffers that were gathered, and the weight that is copied out of one.
-    assert torch.accelerator.max_memory_allocated() - before <= 3.5 * layers[0].weight.nbytes
+    assert peak.bytes <= 3.5 * layers[0].weight.nbytes, peak.bytes
 
 
 def state_of(model, optimizer):

@@ -181,7 +181,7 @@ class ZeroRedundancyOptimizer(torch.optim.Optimizer):
         whole, ranks = torch.atleast_1d(whole), self.local_world_size
         if missing := -len(whole) % ranks:
             whole = torch.cat([whole, whole.new_zeros(missing, *whole.shape[1:])])
-        return whole.unflatten(0, (ranks, len(whole) // ranks))
+        return whole.reshape(ranks, len(whole) // ranks, *whole.shape[1:])
 
     def _sharded_group(self, group: dict[str, Any]) -> dict[str, Any]:
         shards = []

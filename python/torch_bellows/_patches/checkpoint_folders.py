@@ -20,9 +20,10 @@ _RANK_FILE = re.compile(r"__\d+_(?P<save>[0-9a-f]{32}_)?\d+\.distcp")
 def name_files_anew(stock: Function) -> Function:
     @functools.wraps(stock)
     def prepare_global_plan(self: Any, plans: list[Any]) -> Any:
+        # Ranks that save without collectives, and some subclasses, have chosen their names.
+        are_named = any(plan.storage_data is not None for plan in plans)
         plans = stock(self, plans)
-        is_one_local_checkpoint = isinstance(self.path, Path) and self.use_collectives
-        if not is_one_local_checkpoint or not (self.path / ".metadata").exists():
+        if are_named or not isinstance(self.path, Path) or not (self.path / ".metadata").exists():
             return plans
         save = uuid.uuid4().hex
         return [_with_prefix(plan, f"__{rank}_{save}_") for rank, plan in enumerate(plans)]

@@ -47,15 +47,17 @@ class _SyncBatchNorm(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
-        *saved, counts = ctx.saved_tensors
+        input, mean, inverse_deviation, weight, counts = ctx.saved_tensors
         total, overlap, grad_weight, grad_bias = torch.batch_norm_backward_reduce(
-            grad, *saved, *ctx.needs_input_grad[:3]
+            grad, input, mean, inverse_deviation, weight, *ctx.needs_input_grad[:3]
         )
         grad_input = None
         if ctx.needs_input_grad[0]:
             sums = torch.stack([total, overlap])
             dist.all_reduce(sums, group=ctx.group)
-            grad_input = torch.batch_norm_backward_elemt(grad, *saved, *sums, counts)
+            grad_input = torch.batch_norm_backward_elemt(
+                grad, input, mean, inverse_deviation, weight, sums[0], sums[1], counts
+            )
         return grad_input, grad_weight, grad_bias, *[None] * 6
 
 

@@ -19,6 +19,10 @@ class GroupMesh(DeviceMesh):
         self._device_type = torch_bellows.device().type
         self._dim_group_names = [_registered_name(members)]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Checkpoints are joined where no group exists, and PyTorch would warn for each tensor."""
+        vars(self).update(state, _pg_registry={})
+
     def get_rank(self) -> int:
         return runtime.global_ordinal()
 

@@ -190,11 +190,8 @@ class XlaFullyShardedDataParallel(_Wrapper):
         shards = [cast(DTensor, each.grad).to_local() for each in self.params_with_grad]
         shards = [shard for shard in shards if shard.numel()]
         own = nn.utils.get_total_norm(shards, order).to(self.xla_device)
-        total: Tensor
-        if order == math.inf:
-            total = _collectives.all_reduce("max", own, groups=groups)
-        else:
-            total = _collectives.all_reduce("sum", own**order, groups=groups) ** (1 / order)
+        kind, power = ("max", 1.0) if order == math.inf else ("sum", order)
+        total: Tensor = _collectives.all_reduce(kind, own**power, groups=groups) ** (1 / power)
         factor = (float(max_norm) / (total + 1e-6)).clamp(max=1)
         for shard in shards:
             shard.mul_(factor)
