@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import math
+import pickle
 
 import pytest
 import torch
@@ -409,6 +410,14 @@ def test_distribute_tensor_takes_a_device_mesh():
 
     mesh = DeviceMesh("xla", [[0, 1], [2, 3]])
     assert_holds_only(distribute_tensor(randn(4, 6), mesh, [Replicate(), Shard(1)]), (4, 3))
+
+    model = nn.Linear(6, 4, bias=False, device="xla")
+    model.weight = nn.Parameter(distribute_tensor(randn(4, 6), mesh, [Shard(0), Shard(1)]))
+    for each in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model):
+        each(torch.ones(6).to("xla")).sum().backward()
+        torch.optim.SGD(each.parameters(), 1).step()
+        assert_identical(each.state_dict()["weight"], randn(4, 6) - 1)
+    assert_holds_only(model.weight, (2, 3))
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,9 @@ def _checked_tiling(tensor: torch.Tensor, mesh: Mesh, partition_spec: PartitionS
 
 def mark_sharding(t: torch.Tensor, mesh: Mesh, partition_spec: PartitionSpec) -> XLAShardedTensor:
     """Shards `t` in place. It stays so when it is updated or loaded, until it is marked anew."""
-    tensor = unwrap_sharded_tensor(t)
-    tiling = _checked_tiling(tensor, mesh, partition_spec)
-    _tiling.apply_tiling(tensor, tiling)
-    sharded = XLAShardedTensor(tensor, mesh.mesh_shape, partition_spec)
+    tiling = _checked_tiling(t, mesh, partition_spec)
+    _tiling.apply_tiling(t, tiling)
+    sharded = XLAShardedTensor(t, mesh.mesh_shape, partition_spec)
     sharded.marked_tiling = tiling
     return sharded
 
@@ -68,9 +67,7 @@ def mark_sharding_with_gradients(
     t: torch.Tensor, mesh: Mesh, partition_spec: PartitionSpec
 ) -> torch.Tensor:
     """A new tensor with this sharding. The gradient that flows back through it gets it too."""
-    tensor = unwrap_sharded_tensor(t)
-    tiling = _checked_tiling(tensor, mesh, partition_spec)
-    result: torch.Tensor = _ShardBothWays.apply(tensor, tiling)
+    result: torch.Tensor = _ShardBothWays.apply(t, _checked_tiling(t, mesh, partition_spec))
     return result
 
 

@@ -1,5 +1,6 @@
 """A tensor that can show what each device holds of it."""
 
+import copy
 import dataclasses
 import enum
 from collections.abc import Sequence
@@ -63,21 +64,29 @@ class XLAShardedTensor(torch.Tensor):
     def __new__(
         cls, elem: torch.Tensor, mesh_shape: Sequence[int] | None = None, partition_spec: Any = None
     ) -> "XLAShardedTensor":
-        plain = unwrap_sharded_tensor(elem)
-        wrapper = plain.as_subclass(cls)
-        wrapper.global_tensor = plain
+        wrapper = elem.as_subclass(cls)
+        wrapper.global_tensor = unwrap_sharded_tensor(elem)
         wrapper.mesh_shape, wrapper.partition_spec = mesh_shape, partition_spec
         return wrapper
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"XLAShardedTensor({self.global_tensor})"
 
+    def detach(self) -> "XLAShardedTensor":
+        """`nn.Parameter` takes only a subclass that keeps its type here."""
+        return XLAShardedTensor(self.global_tensor.detach(), self.mesh_shape, self.partition_spec)
+
+    def _plain(self) -> torch.Tensor:
+        if isinstance(self, torch.nn.Parameter):
+            return torch.nn.Parameter(self.global_tensor.detach(), self.requires_grad)
+        return self.global_tensor
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Saved as the plain tensor, so that the file opens without this package."""
-        return self.global_tensor.__reduce_ex__(protocol)
+        return self._plain().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.global_tensor.__deepcopy__(memo)
+        return copy.deepcopy(self._plain(), memo)
 
     def _tiling(self) -> Tiling | None:
         return _tiling.tiling_of(self.global_tensor) or self.marked_tiling
