@@ -9,9 +9,15 @@
 #include "bellows/ir/program/difference.h"
 #include "bellows/runtime/reports/preparation.h"
 #include "bellows/runtime/runtime.h"
+#include "bellows/runtime/sharding.h"
 
 namespace bellows {
 namespace {
+
+bool has_several_devices() {
+  auto* source = dynamic_cast<ShardSource*>(runtime().backend.get());
+  return source != nullptr && source->device_count() > 1;
+}
 
 constexpr int kComparedGraphs = 32;
 
@@ -79,6 +85,7 @@ Outcome run_and_record(ExecutableCache::Found found, const Key& key, Arguments& 
   }
   if (!is_planned) return outcome;
   Difference why{"resized", "the graph is the same, but a size has left what its plan allowed for"};
+  if (has_several_devices()) why.text += ", or an input has another sharding";
   if (found.is_new && !logs.empty()) why = why_new(key);
   for (const EventKind kind : {EventKind::Plan, EventKind::Compile}) {
     if (kind == EventKind::Compile ? !outcome.compiled : !outcome.planned) continue;

@@ -46,7 +46,10 @@ Sharding to_sharding(const Message& sharding) {
 }  // namespace
 
 std::vector<Sharding> read_result_shardings(std::string_view optimized_program, int result_count) {
-  const Message output = Message(optimized_program).message(kHloModule).message(kOutputSharding);
+  const std::vector<Message> given =
+      Message(optimized_program).message(kHloModule).messages(kOutputSharding);
+  ensure(given.size() == 1, "the PJRT plugin does not say how it has spread a graph's results");
+  const Message& output = given[0];
   if (output.integer(kType) != kTuple) {
     std::vector<Sharding> alike(result_count, to_sharding(output));
     return alike;
