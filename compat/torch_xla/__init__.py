@@ -12,7 +12,7 @@ _settings.start_bellows()
 import torch  # noqa: E402
 
 import torch_bellows  # noqa: E402
-from torch_xla import _XLAC, backends, experimental, runtime  # noqa: E402
+from torch_xla import _XLAC, _missing, backends, experimental, runtime  # noqa: E402
 from torch_xla._launch import launch  # noqa: E402
 from torch_xla._steps import compile, step, sync  # noqa: E402
 
@@ -57,6 +57,8 @@ def manual_seed(seed: int, device: torch.device | str | None = None) -> None:
     """Seeds the device alone. `torch.manual_seed` seeds the CPU too."""
     torch.get_device_module(torch_bellows.device()).manual_seed(seed)
 
+
+_missing.install()
 
 # It registers the back end and the rendezvous that are named "xla".
 importlib.import_module("torch_xla.distributed.xla_backend")

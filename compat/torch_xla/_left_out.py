@@ -85,6 +85,16 @@ NAMES = {
     "save_as_stablehlo": _EXPORT,
     "save_torch_model_as_stablehlo": _EXPORT,
     "plugins": MODULES["experimental.plugins"],
+    "core.xla_model.send": "Use xm.collective_permute, or torch.distributed.send.",
+    "core.xla_model.recv": "Use xm.collective_permute, or torch.distributed.recv.",
+    "core.xla_model.get_stablehlo_bytecode": "xm.get_stablehlo gives the text.",
+    "core.xla_model.check_view_sharing": "Drop the call: views work as in eager.",
+    "core.xla_model.ToXlaTensorArena": "Use xm.send_cpu_data_to_device or xm.save.",
+    "core.xla_model.CoalescingBuckets": "Give the collective the whole list.",
+    "core.xla_model.DeviceContext": "Use torch_xla.device().",
+    "distributed.xla_multiprocessing.create_optimized_replica_groups": (
+        "Gloo needs no order of replicas. Pass groups=None."
+    ),
     "experimental.custom_kernel.*": _PALLAS,
     "utils.utils.for_each_instance": _TREES,
     "utils.utils.for_each_instance_rewrite": _TREES,

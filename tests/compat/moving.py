@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import io
+import itertools
 import threading
 import types
 
@@ -116,8 +117,23 @@ def test_a_pass_of_the_loader_is_an_iterator_with_a_length():
     batches = parallel.per_device_loader("xla")
     batch = next(batches)
     assert type(batch) is list and batch[0].is_xla and batch[1] == 7
+    assert [len(list(batches)) for _ in range(3)] == [2, 3, 3]
     parallel.close()
     assert list(batches) == []
+
+
+def test_the_loader_starts_each_pass_once():
+    class Restarting:
+        def __iter__(self):
+            self.left = [torch.ones(2)] * 3
+            return self
+
+        def __next__(self):
+            if not self.left:
+                raise StopIteration
+            return self.left.pop()
+
+    assert len(list(itertools.islice(pl.MpDeviceLoader(Restarting(), "xla"), 10))) == 3
 
 
 def test_the_loader_ends_a_step_for_each_group_of_batches():

@@ -12,7 +12,7 @@ from torch import Tensor
 import torch_bellows
 import torch_xla
 from torch_bellows import _C
-from torch_xla import _collectives, _missing, runtime
+from torch_xla import _collectives, runtime
 from torch_xla._closures import add_step_closure as add_step_closure
 from torch_xla._collectives import Groups
 from torch_xla._collectives import all_gather as all_gather
@@ -40,19 +40,6 @@ mark_step = torch_xla.sync
 get_local_ordinal = runtime.local_ordinal
 get_ordinal = runtime.global_ordinal
 xrt_world_size = runtime.world_size
-
-
-def _left_out(name: str, instead: str) -> Any:
-    return _missing.stub(f"core.xla_model.{name}", instead)
-
-
-send = _left_out("send", "Use xm.collective_permute, or torch.distributed.send.")
-recv = _left_out("recv", "Use xm.collective_permute, or torch.distributed.recv.")
-get_stablehlo_bytecode = _left_out("get_stablehlo_bytecode", "xm.get_stablehlo gives the text.")
-check_view_sharing = _left_out("check_view_sharing", "Drop the call: views work as in eager.")
-ToXlaTensorArena = _left_out("ToXlaTensorArena", "Use xm.send_cpu_data_to_device or xm.save.")
-CoalescingBuckets = _left_out("CoalescingBuckets", "Give the collective the whole list.")
-DeviceContext = _left_out("DeviceContext", "Use torch_xla.device().")
 
 
 def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:

@@ -8,6 +8,8 @@ import torch
 import torch_xla
 from torch_xla.core.xla_model import send_cpu_data_to_device
 
+_END = object()
+
 
 def _check_batches_per_execution(count: int) -> None:
     if count < 1:
@@ -15,7 +17,7 @@ def _check_batches_per_execution(count: int) -> None:
 
 
 class ParallelLoader:
-    """One pass over a loader. No thread loads ahead, so the sizes of queues are unused."""
+    """No thread loads ahead, so the sizes of queues are unused."""
 
     def __init__(
         self,
@@ -31,24 +33,30 @@ class ParallelLoader:
         _check_batches_per_execution(batches_per_execution)
         self.batches_per_execution = batches_per_execution
         self._loader, self._input_sharding = cpu_loader, input_sharding
-        self._batches: Iterator[Any] = iter(cpu_loader)
+        self._batches: Iterator[Any] | None = iter(cpu_loader)
+        self._is_closed = False
 
     def per_device_loader(self, device: torch.device | str) -> "PerDeviceLoader":
-        return PerDeviceLoader(self, device)
+        return _RepeatableLoader(self, device)
 
     def per_device_samples(self) -> int:
         return len(self._loader)
 
     def next_item(self, device: torch.device | str) -> Any:
         """The next batch, or None after the last."""
-        for batch in self._batches:
-            return self._send(batch, device)
-        self.close()
-        return None
+        batch = _END if self._batches is None else next(self._batches, _END)
+        if batch is _END:
+            self._batches = None
+            return None
+        return self._send(batch, device)
+
+    def _start_again_if_used_up(self) -> None:
+        if self._batches is None and not self._is_closed:
+            self._batches = iter(self._loader)
 
     def close(self) -> None:
         """Lets go of the iterator, which ends a `DataLoader`'s workers."""
-        self._batches = iter(())
+        self._batches, self._is_closed = None, True
 
     def _send(self, batch: Any, device: torch.device | str) -> Any:
         specs = self._input_sharding
@@ -92,6 +100,14 @@ class PerDeviceLoader:
         return batch
 
 
+class _RepeatableLoader(PerDeviceLoader):
+    """Scripts loop over one of these in each epoch, so a loop after the end starts a new pass."""
+
+    def __iter__(self) -> PerDeviceLoader:
+        self._loader._start_again_if_used_up()
+        return PerDeviceLoader(self._loader, self._device)
+
+
 class MpDeviceLoader:
     """Makes a `ParallelLoader`, with these options, for each pass."""
 
@@ -114,7 +130,7 @@ class MpDeviceLoader:
 
     def __iter__(self) -> PerDeviceLoader:
         one_pass = ParallelLoader(self._loader, [self._device], **self._parallel_loader_kwargs)
-        return one_pass.per_device_loader(self._device)
+        return PerDeviceLoader(one_pass, self._device)
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -6,15 +6,10 @@ from typing import Any
 
 import torch
 
-from torch_xla import _collectives, _missing, runtime
+from torch_xla import _collectives, runtime
 from torch_xla._launch import spawn
 
 __all__ = ["MpModelWrapper", "MpSerialExecutor", "spawn"]
-
-create_optimized_replica_groups = _missing.stub(
-    "distributed.xla_multiprocessing.create_optimized_replica_groups",
-    "Gloo needs no order of replicas. Pass groups=None.",
-)
 
 
 class MpModelWrapper:
