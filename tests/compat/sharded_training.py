@@ -105,6 +105,11 @@ def check_training_and_checkpoints(folder):
     optimizer.load_state_dict(saved["optimizer"])
     assert_same(run(model, own(), optimizer), run(reference, everyone(), reference_optimizer))
 
+    backward(model, 0, own())
+    reduced = [weight.grad.to_local().clone() for weight in model.parameters()]
+    xm.reduce_gradients(optimizer)
+    assert_identical([weight.grad.to_local() for weight in model.parameters()], reduced)
+
 
 def check_options():
     def gradients(model, ranks):

@@ -127,7 +127,9 @@ def _fetch_gradients(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 def reduce_gradients(
     optimizer: torch.optim.Optimizer, groups: Groups = None, pin_layout: bool = True
 ) -> None:
-    all_reduce(REDUCE_SUM, _fetch_gradients(optimizer), 1 / runtime.world_size(), groups)
+    # FSDP has reduced its gradients, which are DTensors, during backward.
+    whole = [each for each in _fetch_gradients(optimizer) if not hasattr(each, "placements")]
+    all_reduce(REDUCE_SUM, whole, 1 / runtime.world_size(), groups)
 
 
 def optimizer_step(
