@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_bellows._capture.graphs import backend
+from torch_bellows._patches import encoders
 from torch_bellows._patches.expectations import IsA, Native, Parameters, Schema
 from torch_bellows._patches.patch import PASSES_THROUGH, Patch
 from torch_xla import _dynamic_sizes
@@ -45,6 +46,16 @@ DEVICE_NAME = (
         expects=Parameters("self", "device_type", "dtype", "enabled", "cache_enabled"),
         replace=_bfloat16_by_default,
         why="The default dtype for `xla` would be float16, as for any custom device.",
+        off_device=PASSES_THROUGH,
+    ),
+    Patch(
+        target="torch.nn:MultiheadAttention.forward",
+        expects=Parameters(
+            *("self", "query", "key", "value", "key_padding_mask", "need_weights"),
+            *("attn_mask", "average_attn_weights", "is_causal"),
+        ),
+        replace=encoders.ask_the_devices_autocast,
+        why="PyTorch 2.11 would take the fast path under autocast, and miss the cast lists.",
         off_device=PASSES_THROUGH,
     ),
 )

@@ -8,7 +8,7 @@ those zeros are part of the graph.
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -109,24 +109,22 @@ def stay_padded(stock: Function) -> Function:
     return _scriptable(forward, stock)
 
 
-class _TorchWithoutAutocast:
-    """`torch`, as it answers code that runs under the CPU's autocast."""
+class _TorchForFastPath:
+    """`torch`, as it answers code that runs under the CPU's autocast.
+
+    A device that is named `xla` follows PyTorch/XLA, whose autocast never meets the fast path.
+    """
 
     def is_autocast_enabled(self) -> bool:
-        return False
+        return device_name() == "xla" and torch.is_autocast_enabled("xla")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(torch, name)
 
 
 def keep_fast_path(stock: Any) -> Function:
-    """Only an accelerator's autocast turns the fast path off, and the other gives wider results.
-
-    A device that is named `xla` follows PyTorch/XLA, which has no fast path.
-    """
-    if device_name() == "xla":
-        return cast(Function, stock)
-    names = {**stock.__globals__, "torch": _TorchWithoutAutocast()}
+    """Only an accelerator's autocast turns the fast path off, and the other gives wider results."""
+    names = {**stock.__globals__, "torch": _TorchForFastPath()}
     as_on_cpu, is_ours = types.FunctionType(stock.__code__, names), _is_ours
 
     def forward(
@@ -135,6 +133,29 @@ def keep_fast_path(stock: Any) -> Function:
         is_stock = self.training or torch.compiler.is_compiling() or not is_ours(src)
         run = stock if is_stock or src.is_nested else as_on_cpu
         return run(self, src, src_mask, src_key_padding_mask, is_causal)
+
+    return _scriptable(forward, stock)
+
+
+def ask_the_devices_autocast(stock: Any) -> Function:
+    """For `nn.MultiheadAttention`, which in PyTorch 2.11 asks only about CUDA's."""
+    names = {**stock.__globals__, "torch": _TorchForFastPath()}
+    asking, is_ours = types.FunctionType(stock.__code__, names), _is_ours
+
+    def forward(
+        self: Any,
+        query: Any,
+        key: Any,
+        value: Any,
+        key_padding_mask: Any,
+        need_weights: Any,
+        attn_mask: Any,
+        average_attn_weights: Any,
+        is_causal: Any,
+    ) -> Any:
+        is_stock = self.training or torch.compiler.is_compiling() or not is_ours(query)
+        options = (key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal)
+        return (stock if is_stock else asking)(self, query, key, value, *options)
 
     return _scriptable(forward, stock)
 
