@@ -9,6 +9,7 @@ from torch import nn
 import torch_xla
 from torch_xla import _tiling
 from torch_xla.distributed import spmd
+from torch_xla.distributed.fsdp._wrapper import Wrapper
 from torch_xla.distributed.fsdp.wrap import recursive_wrap
 
 _AXIS = "fsdp"
@@ -18,7 +19,7 @@ def _cut_along(tensor: torch.Tensor, dim: int, axes: tuple[str, ...]) -> spmd.Pa
     return [axes if each == dim else None for each in range(tensor.dim())]
 
 
-class SpmdFullyShardedDataParallel(nn.Module):
+class SpmdFullyShardedDataParallel(Wrapper):
     """Cuts each weight's longest dimension, and the output's first, along the axis `fsdp`.
 
     A weight that is sharded already stays as it is. `shard_output(output, mesh)` is needed unless
@@ -47,7 +48,6 @@ class SpmdFullyShardedDataParallel(nn.Module):
         for axis in self._batch_axes:
             if mesh.get_axis_name_idx(axis) is None:
                 raise ValueError(f"The mesh must have an axis named '{axis}'.")
-        self._mesh, self._shard_output = mesh, shard_output
 
         if auto_wrap_policy is not None:
             wrapper = auto_wrapper_callable or SpmdFullyShardedDataParallel
@@ -59,14 +59,11 @@ class SpmdFullyShardedDataParallel(nn.Module):
             )
         # The name is part of the keys in a checkpoint.
         self._orig_module = module.to(torch_xla.device())
+        self._mesh, self._shard_output = mesh, shard_output
         for weight in module.parameters():
             if weight.dim() > 0 and _tiling.tiling_of(weight) is None:
                 longest = weight.shape.index(max(weight.shape))
                 spmd.mark_sharding(weight, mesh, _cut_along(weight, longest, (_AXIS,)))
-
-    @property
-    def module(self) -> nn.Module:
-        return self._orig_module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         output = self._orig_module(*args, **kwargs)
@@ -80,13 +77,3 @@ class SpmdFullyShardedDataParallel(nn.Module):
             )
         spmd.ShardingSpec(self._mesh, _cut_along(first, 0, self._batch_axes)).apply(first)
         return output
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            return getattr(super().__getattr__("_orig_module"), name)
-
-    def __getitem__(self, index: int) -> Any:
-        module: Any = self._orig_module
-        return module[index]

@@ -122,10 +122,14 @@ class _TorchForFastPath:
         return getattr(torch, name)
 
 
+def _with_fast_path_rules(stock: Any) -> Function:
+    """A copy of `stock` that asks `_TorchForFastPath` whether autocast is on."""
+    return types.FunctionType(stock.__code__, {**stock.__globals__, "torch": _TorchForFastPath()})
+
+
 def keep_fast_path(stock: Any) -> Function:
     """Only an accelerator's autocast turns the fast path off, and the other gives wider results."""
-    names = {**stock.__globals__, "torch": _TorchForFastPath()}
-    as_on_cpu, is_ours = types.FunctionType(stock.__code__, names), _is_ours
+    as_on_cpu, is_ours = _with_fast_path_rules(stock), _is_ours
 
     def forward(
         self: Any, src: Any, src_mask: Any, src_key_padding_mask: Any, is_causal: Any
@@ -139,8 +143,7 @@ def keep_fast_path(stock: Any) -> Function:
 
 def ask_the_devices_autocast(stock: Any) -> Function:
     """For `nn.MultiheadAttention`, which in PyTorch 2.11 asks only about CUDA's."""
-    names = {**stock.__globals__, "torch": _TorchForFastPath()}
-    asking, is_ours = types.FunctionType(stock.__code__, names), _is_ours
+    asking, is_ours = _with_fast_path_rules(stock), _is_ours
 
     def forward(
         self: Any,

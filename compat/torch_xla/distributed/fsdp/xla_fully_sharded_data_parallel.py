@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor
 import torch_bellows
 from torch_xla import _collectives
 from torch_xla.distributed.fsdp._mesh import GroupMesh
+from torch_xla.distributed.fsdp._wrapper import Wrapper
 from torch_xla.distributed.fsdp.wrap import recursive_wrap
 
 FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -25,26 +26,7 @@ def original_name(name: str) -> str:
     return name.replace(_WRAPPED, "")
 
 
-class _Wrapper(nn.Module):
-    """Passes attributes and indexing on to its one child."""
-
-    @property
-    def module(self) -> Any:
-        return next(self.children())
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name.startswith("__") or not vars(self).get("_modules"):
-                raise
-        return getattr(self.module, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.module[key]
-
-
-class _Unit(_Wrapper):
+class _Unit(Wrapper):
     """What `fully_shard` is given, since it changes the class of its argument."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -55,7 +37,7 @@ class _Unit(_Wrapper):
         return self._fpw_module(*args, **kwargs)
 
 
-class XlaFullyShardedDataParallel(_Wrapper):
+class XlaFullyShardedDataParallel(Wrapper):
     """Shards the parameters of `module` that no inner wrapper has, along their first dimension.
 
     They become `DTensor`s, so make the optimizer afterwards, and call its own `step()`.
